@@ -1,0 +1,1 @@
+"""Do two views show one rigid scene, and where not?"""

@@ -1,0 +1,77 @@
+"""The one image reader, for stills and animations, and the image writer."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pi_heif
+from jaxtyping import UInt8
+from PIL import Image, ImageOps, ImageSequence
+
+from covis.formats.frames import Frame, as_frame
+from covis.runtime.errors import CovisError, reading
+from covis.runtime.files import atomic_path
+from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
+
+pi_heif.register_heif_opener()
+
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+
+
+def list_folder(folder: Path) -> list[Path]:
+    """Everything but hidden files and archive leftovers, in natural order: 2 before 10."""
+
+    def key(path: Path) -> tuple[list[int | str], str]:
+        parts = re.split(r"(\d+)", path.stem.casefold())
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+
+    with reading(folder, "a folder"):
+        return sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=key)
+
+
+def list_images(folder: Path) -> list[Path]:
+    return [path for path in list_folder(folder) if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()]
+
+
+def read_image(path: Path, *, upright: bool = True) -> Frame:
+    """`upright` applies the EXIF rotation. Camera files describe the pixels as stored, without it."""
+    with reading(path, "an image"), Image.open(path) as image:
+        return _decode(image, path, path.name, upright)
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Width and height as stored."""
+    with reading(path, "an image"), Image.open(path) as image:
+        return image.size
+
+
+def is_animation(path: Path) -> bool:
+    if path.suffix.lower() not in {".gif", ".png", ".webp"}:
+        return False
+    with reading(path, "an image"), Image.open(path) as image:
+        return getattr(image, "is_animated", False)
+
+
+def read_animation(path: Path) -> Iterator[Frame]:
+    with reading(path, "an animation"), Image.open(path) as animation:
+        for index, image in enumerate(ImageSequence.Iterator(animation)):
+            yield _decode(image, path, str(index), upright=True)
+
+
+def _decode(image: Image.Image, path: Path, name: str, upright: bool) -> Frame:
+    require_at_most(image.width * image.height, MAX_IMAGE_PIXELS, f"pixels in {path}")
+    if upright:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):
+        return as_frame(name, (np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    if image.mode == "F":
+        raise CovisError(f"{path} holds floating-point values, whose range is unknown: save it with 8 or 16 bits")
+    return as_frame(name, np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")))
+
+
+def write_image(path: Path, pixels: UInt8[np.ndarray, "height width *channels"]) -> None:
+    with atomic_path(path) as temporary:
+        Image.fromarray(pixels).save(temporary, compress_level=3)

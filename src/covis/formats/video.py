@@ -1,0 +1,37 @@
+"""Video files, decoded one frame at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+
+from covis.formats.frames import Frame, as_frame
+from covis.runtime.errors import CovisError, reading
+from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
+
+VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv"})
+
+
+def _open(path: Path) -> av.container.InputContainer:
+    # A playlist saved under a video's name must not reach the network.
+    container = av.open(str(path.resolve()), options={"protocol_whitelist": "file"})
+    if not container.streams.video:
+        container.close()
+        raise CovisError(f"{path} holds no video")
+    return container
+
+
+def count_frames(path: Path) -> int | None:
+    """As the header states it, if it does."""
+    with reading(path, "a video"), _open(path) as container:
+        return container.streams.video[0].frames or None
+
+
+def read_video(path: Path) -> Iterator[Frame]:
+    """Frames as a player shows them: upright."""
+    with reading(path, "a video"), _open(path) as container:
+        stream = container.streams.video[0]
+        require_at_most(stream.width * stream.height, MAX_IMAGE_PIXELS, f"pixels in a frame of {path}")
+        for index, frame in enumerate(container.decode(stream)):
+            yield as_frame(str(index), np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))

@@ -1,0 +1,90 @@
+"""The one camera type."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from jaxtyping import Float
+
+from covis.runtime.errors import CovisError
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """A pinhole camera. The top-left pixel covers [0, 1)², so a centred principal point is (width/2, height/2)."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    world_to_camera: Float[np.ndarray, "4 4"] = field(default_factory=lambda: np.eye(4))
+
+    def __post_init__(self) -> None:
+        pose = np.array(self.world_to_camera, dtype=np.float64)
+        object.__setattr__(self, "world_to_camera", pose)
+        if pose.shape != (4, 4) or not np.isfinite([*pose.flat, self.fx, self.fy, self.cx, self.cy]).all():
+            raise CovisError("a camera needs finite intrinsics and a finite 4×4 world_to_camera matrix")
+        if min(self.width, self.height, self.fx, self.fy) <= 0:
+            raise CovisError("a camera needs a positive size and focal length")
+        if not np.allclose(self.rotation @ self.rotation.T, np.eye(3), atol=1e-2) or np.linalg.det(self.rotation) < 0:
+            raise CovisError("a camera's world_to_camera matrix must be a rotation and a translation")
+
+    @property
+    def intrinsics(self) -> Float[np.ndarray, "3 3"]:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+
+    @property
+    def rotation(self) -> Float[np.ndarray, "3 3"]:
+        """World to camera: the rows are the camera's right, down and forward directions."""
+        return self.world_to_camera[:3, :3]
+
+    @property
+    def translation(self) -> Float[np.ndarray, "3"]:
+        return self.world_to_camera[:3, 3]
+
+    @property
+    def position(self) -> Float[np.ndarray, "3"]:
+        return -self.rotation.T @ self.translation
+
+    def placed(self, rotation: Float[np.ndarray, "3 3"], position: Float[np.ndarray, "3"]) -> "Camera":
+        """The same lens with another world-to-camera rotation and position."""
+        pose = np.eye(4)
+        pose[:3] = np.column_stack([rotation, -rotation @ position])
+        return replace(self, world_to_camera=pose)
+
+    def resized(self, width: int, height: int) -> "Camera":
+        x, y = width / self.width, height / self.height
+        return Camera(width, height, self.fx * x, self.fy * y, self.cx * x, self.cy * y, self.world_to_camera)
+
+    def project(
+        self, points: Float[np.ndarray, "*batch 3"]
+    ) -> tuple[Float[np.ndarray, "*batch 2"], Float[np.ndarray, "*batch"]]:
+        """Pixel positions and depths of world points."""
+        local = points @ self.rotation.T + self.translation
+        return dehomogenise(local @ self.intrinsics.T), local[..., 2]
+
+    def unproject(
+        self, pixels: Float[np.ndarray, "*batch 2"], depth: Float[np.ndarray, "*batch"]
+    ) -> Float[np.ndarray, "*batch 3"]:
+        rays = homogenise(pixels) @ np.linalg.inv(self.intrinsics).T
+        return (rays * depth[..., None] - self.translation) @ self.rotation
+
+
+def homogenise(pixels: Float[np.ndarray, "*batch 2"]) -> Float[np.ndarray, "*batch 3"]:
+    return np.concatenate([pixels, np.ones_like(pixels[..., :1])], axis=-1)
+
+
+def dehomogenise(points: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 2"]:
+    """Points behind the camera land far outside any frame."""
+    return np.where(points[..., 2:] > 1e-12, points[..., :2] / np.maximum(points[..., 2:], 1e-12), -1e6)
+
+
+def pixel_centres(height: int, width: int) -> Float[np.ndarray, "height width 2"]:
+    """The (x, y) position of each pixel."""
+    return np.stack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)), -1) + 0.5
+
+
+def inside(pixels: Float[np.ndarray, "*batch 2"], height: int, width: int) -> np.ndarray:
+    x, y = pixels[..., 0], pixels[..., 1]
+    return (x >= 0) & (x < width) & (y >= 0) & (y < height)

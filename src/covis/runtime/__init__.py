@@ -1,0 +1,1 @@
+"""Errors, limits, progress, devices, files and the tools that CPU kernels are written with."""

@@ -1,0 +1,24 @@
+"""Failures that the user can act on. The command line prints them as one line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class CovisError(Exception):
+    """covis cannot answer; the message says why."""
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn a decoder's failure, of whatever type, into a message that names the file."""
+    try:
+        yield
+    except CovisError:
+        raise
+    except Exception as error:
+        raise CovisError(f"cannot read {path} as {kind}: {first_line(error)}") from error
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

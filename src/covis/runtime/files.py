@@ -1,0 +1,42 @@
+"""Writes that either finish or leave the old file alone."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from covis.runtime.errors import CovisError
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """A temporary path with the same suffix, which replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="replace", newline="")
+
+
+def to_json(document: Any) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def claim_folder(folder: Path, results: tuple[str, ...], overwrite: bool) -> None:
+    """Make the output folder before long work starts, and refuse to replace earlier `results` unasked."""
+    found = [name for name in results if (folder / name).exists()]
+    if found and not overwrite:
+        raise CovisError(f"{folder} already holds {found[0]}: choose another folder, or pass --overwrite")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CovisError(f"cannot make the folder {folder}: {error.strerror}") from error

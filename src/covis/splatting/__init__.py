@@ -1,0 +1,1 @@
+"""From posed views to 3D Gaussians."""

@@ -1,0 +1,214 @@
+"""Alpha blending of projected Gaussians, and its gradients. One lane is one pixel.
+
+Both passes run front to back. The backward pass needs the blend of everything behind a Gaussian, and gets it by
+subtracting from the finished pixel. A pixel that has stopped keeps its transmittance with the sign flipped.
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Float32
+from numba import prange
+
+from covis.runtime.kernels import inlined, kernel, parallel_kernel
+from covis.runtime.lanes import (
+    LOG2_E,
+    WIDTH,
+    Lanes,
+    absolute,
+    any_lane,
+    counting_from,
+    exp2,
+    least,
+    load,
+    maximum,
+    minimum,
+    spread,
+    sqrt,
+    store,
+    total,
+    where,
+)
+from covis.splatting.raster.binning import Bins
+from covis.splatting.raster.layout import (
+    BLUE,
+    COLUMNS,
+    CONIC_XX,
+    CONIC_XY,
+    CONIC_YY,
+    DEPTH,
+    GREEN,
+    MAX_ALPHA,
+    MIN_ALPHA,
+    MIN_TRANSMITTANCE,
+    OPACITY,
+    RED,
+    TILE_HEIGHT,
+    TILE_WIDTH,
+    U,
+    V,
+)
+
+Screen = Float32[np.ndarray, "n columns"]
+Planes = Float32[np.ndarray, "5 height width"]
+"""Red, green, blue, depth and alpha."""
+Scratch = Float32[np.ndarray, "rows planes stride"]
+
+# A tile's scratch rows are padded, so that eight pixels from any column fit. The padding never transmits light.
+_STRIDE = TILE_WIDTH + WIDTH
+_PLANES = 7
+_ROW = _PLANES * _STRIDE
+_RED, _GREEN, _BLUE, _DEPTH, _ALPHA, _LIGHT, _BEHIND = (plane * _STRIDE for plane in range(_PLANES))
+_TALL = 16  # From this height, finding the rows that an ellipse covers is cheaper than drawing its whole box.
+
+
+@inlined
+def _open_tile(tile: int, height: int, width: int, scratch: Scratch) -> tuple[int, int, int, int]:
+    across = -(-width // TILE_WIDTH)
+    left, top = tile % across * TILE_WIDTH, tile // across * TILE_HEIGHT
+    columns, rows = min(TILE_WIDTH, width - left), min(TILE_HEIGHT, height - top)
+    for offset in range(0, scratch.size, WIDTH):
+        store(scratch, offset, spread(0))
+    for y in range(rows):
+        for x in range(columns):
+            scratch[y, _LIGHT // _STRIDE, x] = 1
+    return left, top, columns, rows
+
+
+@inlined
+def _clip(bins: Bins, i: int, left: int, top: int) -> tuple[int, int, int, int]:
+    x0, x1 = max(bins.boxes[i, 0] - left, 0), min(bins.boxes[i, 1] - left, TILE_WIDTH)
+    return x0, x1, max(bins.boxes[i, 2] - top, 0), min(bins.boxes[i, 3] - top, TILE_HEIGHT)
+
+
+@inlined
+def _strip(screen: Screen, i: int, x: int, top: int, y0: int, y1: int) -> tuple:
+    """For eight columns from image column x: the offsets from the centre, the falloff's polynomial in dy, the rows."""
+    a, b, c = screen[i, CONIC_XX], screen[i, CONIC_XY], screen[i, CONIC_YY]
+    dx = counting_from(x) + 0.5 - screen[i, U]
+    centre = screen[i, V] - np.float32(top + 0.5)
+    if y1 - y0 >= _TALL:
+        reach = 2 * math.log(screen[i, OPACITY] / MIN_ALPHA)
+        half = sqrt(maximum(reach * c - (np.float64(a) * c - np.float64(b) * b) * dx * dx, 0)) / c + 0.01
+        middle = centre - b / c * dx
+        y0, y1 = math.ceil(least(minimum(maximum(middle - half, y0), y1))), 1 + math.floor(
+            -least(minimum(maximum(-1 * (middle + half), 1 - y1), 1 - y0))
+        )
+    falloff = -0.5 * LOG2_E * dx * dx * a, -LOG2_E * dx * b, -0.5 * LOG2_E * spread(c)
+    return dx, spread(y0) - centre, falloff, y0, y1
+
+
+@inlined
+def _cover(opacity: float, falloff: tuple[Lanes, ...], dy: Lanes, light: Lanes) -> tuple[Lanes, Lanes]:
+    """A Gaussian's alpha where it is drawn, and the transmittance after it."""
+    alpha = minimum(opacity * exp2(falloff[0] + dy * (falloff[1] + dy * falloff[2])), MAX_ALPHA)
+    alpha = where(alpha >= MIN_ALPHA, alpha, 0)
+    after = light - light * alpha
+    going = after > MIN_TRANSMITTANCE
+    return where(going, alpha, 0), where(going, after, -1 * absolute(light))
+
+
+@kernel
+def _blend_tiles(screen: Screen, bins: Bins, first: int, step: int, image: Planes) -> None:
+    scratch = np.empty((TILE_HEIGHT, _PLANES, _STRIDE), np.float32)
+    for tile in range(first, len(bins.starts) - 1, step):
+        left, top, columns, rows = _open_tile(tile, image.shape[1], image.shape[2], scratch)
+        for entry in range(bins.starts[tile], bins.starts[tile + 1]):
+            i = bins.entries[entry]
+            x0, x1, y0, y1 = _clip(bins, i, left, top)
+            opacity, depth = screen[i, OPACITY], screen[i, DEPTH]
+            red, green, blue = screen[i, RED], screen[i, GREEN], screen[i, BLUE]
+            for x in range(x0, x1, WIDTH):
+                _, dy, falloff, start, stop = _strip(screen, i, left + x, top, y0, y1)
+                for y in range(start, stop):
+                    at = y * _ROW + x
+                    light = load(scratch, at + _LIGHT)
+                    if any_lane(light > 0):
+                        alpha, after = _cover(opacity, falloff, dy, light)
+                        weight = alpha * light
+                        store(scratch, at + _LIGHT, after)
+                        store(scratch, at + _RED, load(scratch, at + _RED) + weight * red)
+                        store(scratch, at + _GREEN, load(scratch, at + _GREEN) + weight * green)
+                        store(scratch, at + _BLUE, load(scratch, at + _BLUE) + weight * blue)
+                        store(scratch, at + _DEPTH, load(scratch, at + _DEPTH) + weight * depth)
+                    dy += 1
+        for y in range(rows):
+            for plane in range(5):
+                target = image[plane, top + y, left:]
+                for x in range(columns):
+                    target[x] = scratch[y, plane, x] if plane < 4 else 1 - abs(scratch[y, _LIGHT // _STRIDE, x])
+
+
+@kernel
+def _blend_tiles_backward(
+    screen: Screen, bins: Bins, first: int, step: int, image: Planes, d_image: Planes, d_entries: Screen
+) -> None:
+    scratch = np.empty((TILE_HEIGHT, _PLANES, _STRIDE), np.float32)
+    for tile in range(first, len(bins.starts) - 1, step):
+        left, top, columns, rows = _open_tile(tile, image.shape[1], image.shape[2], scratch)
+        for y in range(rows):
+            for plane in range(5):
+                values, gradients = image[plane, top + y, left:], d_image[plane, top + y, left:]
+                for x in range(columns):
+                    scratch[y, plane, x] = gradients[x]
+                for x in range(columns):
+                    scratch[y, _BEHIND // _STRIDE, x] += gradients[x] * values[x]
+        for entry in range(bins.starts[tile], bins.starts[tile + 1]):
+            i = bins.entries[entry]
+            x0, x1, y0, y1 = _clip(bins, i, left, top)
+            opacity, depth = screen[i, OPACITY], screen[i, DEPTH]
+            red, green, blue = screen[i, RED], screen[i, GREEN], screen[i, BLUE]
+            # m_*: moments of alpha times its gradient about the centre, which give all six geometric gradients.
+            d_red = d_green = d_blue = d_depth = m = m_x = m_y = m_xx = m_xy = m_yy = spread(0)
+            for x in range(x0, x1, WIDTH):
+                dx, dy, falloff, start, stop = _strip(screen, i, left + x, top, y0, y1)
+                strip = strip_y = spread(0)
+                for y in range(start, stop):
+                    at = y * _ROW + x
+                    light = load(scratch, at + _LIGHT)
+                    if any_lane(light > 0):
+                        alpha, after = _cover(opacity, falloff, dy, light)
+                        weight = alpha * light
+                        g_red, g_green = load(scratch, at + _RED), load(scratch, at + _GREEN)
+                        g_blue, g_depth = load(scratch, at + _BLUE), load(scratch, at + _DEPTH)
+                        own = load(scratch, at + _ALPHA) + g_red * red + g_green * green + g_blue * blue
+                        own = weight * (own + g_depth * depth)
+                        behind = load(scratch, at + _BEHIND) - own
+                        store(scratch, at + _LIGHT, after)
+                        store(scratch, at + _BEHIND, behind)
+                        d_red += weight * g_red
+                        d_green += weight * g_green
+                        d_blue += weight * g_blue
+                        d_depth += weight * g_depth
+                        pull = where(alpha < MAX_ALPHA, own - behind * (alpha / (1 - alpha)), 0)
+                        strip += pull
+                        strip_y += pull * dy
+                        m_yy += pull * dy * dy
+                    dy += 1
+                m, m_x, m_xx = m + strip, m_x + strip * dx, m_xx + strip * dx * dx
+                m_y, m_xy = m_y + strip_y, m_xy + strip_y * dx
+            d_entries[entry, U] = total(screen[i, CONIC_XX] * m_x + screen[i, CONIC_XY] * m_y)
+            d_entries[entry, V] = total(screen[i, CONIC_XY] * m_x + screen[i, CONIC_YY] * m_y)
+            d_entries[entry, CONIC_XX] = total(-0.5 * m_xx)
+            d_entries[entry, CONIC_XY] = -total(m_xy)
+            d_entries[entry, CONIC_YY] = total(-0.5 * m_yy)
+            d_entries[entry, OPACITY] = total(m) / opacity
+            d_entries[entry, RED], d_entries[entry, GREEN] = total(d_red), total(d_green)
+            d_entries[entry, BLUE], d_entries[entry, DEPTH] = total(d_blue), total(d_depth)
+
+
+@parallel_kernel
+def blend(screen: Screen, bins: Bins, workers: int, image: Planes) -> None:
+    for worker in prange(workers):
+        _blend_tiles(screen, bins, np.int64(worker), workers, image)
+
+
+@parallel_kernel
+def blend_backward(screen: Screen, bins: Bins, workers: int, image: Planes, d_image: Planes, d_screen: Screen) -> None:
+    """Adds to `d_screen`, in an order that does not depend on the number of workers."""
+    d_entries = np.empty((len(bins.entries), COLUMNS), np.float32)
+    for worker in prange(workers):
+        _blend_tiles_backward(screen, bins, np.int64(worker), workers, image, d_image, d_entries)
+    for entry in range(len(bins.entries)):
+        for column in range(COLUMNS):
+            d_screen[bins.entries[entry], column] += d_entries[entry, column]

@@ -1,0 +1,119 @@
+"""The rasteriser as a differentiable function of the Gaussians."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from covis.geometry.camera import Camera
+from covis.geometry.gaussians import Gaussians
+from covis.runtime.errors import CovisError
+from covis.runtime.limits import MAX_RENDER_SIDE, require_at_most
+from covis.splatting.raster.binning import Bins, bin_gaussians
+from covis.splatting.raster.blending import blend, blend_backward
+from covis.splatting.raster.layout import COLUMNS
+from covis.splatting.raster.projection import PackedLens, pack_lens, project, project_backward
+
+_NEAR_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Rendering:
+    colour: Float[Tensor, "3 height width"]
+    depth: Float[Tensor, "height width"]
+    """Σ z·α·T. Divide by `alpha` for the expected depth."""
+    alpha: Float[Tensor, "height width"]
+    screen: Float[Tensor, "n columns"]
+    """The projected Gaussians. The first two columns are their centres, in pixels."""
+    visible: Bool[Tensor, " n"]
+
+
+def render(
+    gaussians: Gaussians,
+    camera: Camera,
+    *,
+    background: Float[Tensor, "3"] | None = None,
+    sh_degree: int = 3,
+    near: float | None = None,
+    opacity_gains: Float[Tensor, " n"] | None = None,
+) -> Rendering:
+    """Draw `gaussians` on black, or on `background`, with gradients to all their tensors.
+
+    `sh_degree` is an upper limit. `near` defaults to 5 % of the distance that a tenth of the Gaussians lie within.
+    `opacity_gains` multiply the opacities and get no gradient.
+    """
+    require_at_most(max(camera.width, camera.height), MAX_RENDER_SIDE, "the longer side of a rendered image")
+    gaussians = gaussians.map(lambda tensor: tensor.to("cpu", torch.float32))
+    gains = torch.ones(len(gaussians)) if opacity_gains is None else opacity_gains.to("cpu", torch.float32)
+    _check_shapes(gaussians, gains)
+    near = _near_plane(gaussians, camera) if near is None else near
+    lens = pack_lens(camera, near, min(sh_degree, gaussians.sh_degree))
+    screen = _Project.apply(lens, gains, *gaussians.tensors().values())
+    bins = bin_gaussians(screen.detach().numpy(), camera.height, camera.width)
+    colour, depth, alpha = _Blend.apply(screen, bins, camera.height, camera.width)
+    if background is not None:
+        colour = torch.addcmul(colour, 1 - alpha, background[:, None, None])
+    visible = (bins.boxes[:, 0] < bins.boxes[:, 1]) & (bins.boxes[:, 2] < bins.boxes[:, 3])
+    return Rendering(colour, depth, alpha, screen, torch.from_numpy(visible))
+
+
+def _check_shapes(gaussians: Gaussians, gains: Tensor) -> None:
+    """The kernels check no bounds."""
+    n = len(gaussians)
+    shapes = [tuple(tensor.shape) for tensor in (gains, *gaussians.tensors().values())]
+    if not any(shapes == [(n,), (n, 3), (n, 3), (n, 4), (n,), (n, 3), (n, bands, 3)] for bands in (0, 3, 8, 15)):
+        raise CovisError(f"the Gaussians' tensors have shapes that do not fit together: {shapes[1:]}")
+
+
+def _near_plane(gaussians: Gaussians, camera: Camera) -> float:
+    sample = gaussians.means.detach().numpy()[:: len(gaussians) // 1024 + 1]
+    distances = np.linalg.norm(sample[np.isfinite(sample).all(1)] - camera.position, axis=1)
+    return _NEAR_SHARE * float(np.quantile(distances, 0.1)) if len(distances) else 1.0
+
+
+def _table(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy().reshape(len(tensor), tensor.shape[1:].numel())
+
+
+class _Project(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, lens: PackedLens, gains: Tensor, *tensors: Tensor) -> Tensor:
+        screen = torch.empty(len(gains), COLUMNS, dtype=torch.float32)
+        project(tuple(map(_table, tensors)), _table(gains), lens, screen.numpy())
+        context.lens = lens
+        context.save_for_backward(screen, *tensors)
+        return screen
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, d_screen: Tensor) -> tuple[Tensor | None, ...]:
+        screen, *tensors = context.saved_tensors
+        gradients = [tensor.new_empty(tensor.shape) for tensor in tensors]
+        tables, out = tuple(map(_table, tensors)), tuple(map(_table, gradients))
+        project_backward(tables, context.lens, _table(screen), _table(d_screen), out)
+        return None, None, *gradients
+
+
+class _Blend(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, screen: Tensor, bins: Bins, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
+        image = np.empty((5, height, width), np.float32)
+        blend(_table(screen), bins, numba.get_num_threads(), image)
+        outputs = torch.from_numpy(image[:3]), torch.from_numpy(image[3]), torch.from_numpy(image[4])
+        context.bins, context.image = bins, image
+        context.save_for_backward(screen, *outputs)  # Saving the outputs lets autograd notice edits in place.
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, d_colour: Tensor, d_depth: Tensor, d_alpha: Tensor) -> tuple[Tensor | None, ...]:
+        screen = context.saved_tensors[0]
+        d_image, d_screen = torch.cat([d_colour, d_depth[None], d_alpha[None]]), torch.zeros_like(screen)
+        workers = numba.get_num_threads()
+        blend_backward(_table(screen), context.bins, workers, context.image, d_image.numpy(), d_screen.numpy())
+        return d_screen, None, None, None

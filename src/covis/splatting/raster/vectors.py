@@ -1,0 +1,61 @@
+"""3-vectors as tuples, whose parts are lanes or plain numbers."""
+
+from jaxtyping import Float32
+from numpy import ndarray
+
+from covis.runtime.kernels import inlined
+from covis.runtime.lanes import Lanes, load_column, store_column
+
+Vector = tuple[Lanes, Lanes, Lanes]
+
+
+@inlined
+def dot(a: Vector, b: Vector) -> Lanes:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inlined
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inlined
+def add(a: Vector, b: Vector) -> Vector:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inlined
+def times(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@inlined
+def scale(factor: Lanes, a: Vector) -> Vector:
+    return factor * a[0], factor * a[1], factor * a[2]
+
+
+@inlined
+def mix(p: Lanes, a: Vector, q: Lanes, b: Vector) -> Vector:
+    return p * a[0] + q * b[0], p * a[1] + q * b[1], p * a[2] + q * b[2]
+
+
+@inlined
+def apply(rows: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
+    return dot(rows[0], a), dot(rows[1], a), dot(rows[2], a)
+
+
+@inlined
+def apply_transposed(rows: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
+    return add(mix(a[0], rows[0], a[1], rows[1]), scale(a[2], rows[2]))
+
+
+@inlined
+def load_vector(table: Float32[ndarray, "n columns"], row: int, column: int) -> Vector:
+    return load_column(table, row, column), load_column(table, row, column + 1), load_column(table, row, column + 2)
+
+
+@inlined
+def store_vector(table: Float32[ndarray, "n columns"], row: int, column: int, a: Vector) -> None:
+    store_column(table, row, column, a[0])
+    store_column(table, row, column + 1, a[1])
+    store_column(table, row, column + 2, a[2])

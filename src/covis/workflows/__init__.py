@@ -1,0 +1,1 @@
+"""The jobs, joined end to end."""

@@ -1,0 +1,99 @@
+from dataclasses import replace
+
+import numba
+import numpy as np
+import pytest
+import torch
+from reference_raster import harmonics, render_reference, scipy_harmonics
+from scipy.spatial.transform import Rotation
+
+from covis.geometry.camera import Camera
+from covis.geometry.gaussians import Gaussians
+from covis.runtime.errors import CovisError
+from covis.splatting.raster.render import render
+
+
+def random_scene(seed, count=61, bands=15, size=-2.0, opacity=0.0):
+    """Several tiles, an off-centre principal point, and Gaussians beside and behind the camera."""
+    rng = np.random.default_rng(seed)
+    camera = Camera(150, 45, 70, 60, 60.3, 28.1).placed(Rotation.random(rng=rng).as_matrix(), rng.normal(size=3))
+    pixels = rng.uniform([-60, -30], [210, 75], (count, 2))
+    arrays = (
+        camera.unproject(pixels, rng.uniform(-0.5, 4, count)),
+        rng.normal(size, 0.7, (count, 3)),
+        rng.normal(size=(count, 4)),
+        rng.normal(opacity, 2.5, count),
+        rng.normal(size=(count, 3)),
+        rng.normal(0, 0.4, (count, bands, 3)),
+    )
+    return Gaussians(*(torch.tensor(array, dtype=torch.float32) for array in arrays)), camera
+
+
+def test_twin_harmonics_are_the_real_spherical_harmonics():
+    direction = torch.nn.functional.normalize(torch.randn(50, 3, generator=torch.manual_seed(0)).double(), dim=-1)
+    np.testing.assert_allclose(harmonics(direction), scipy_harmonics(direction.numpy()), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("seed", "scene", "degree"),
+    [
+        (0, {}, 3),
+        (1, {"bands": 0}, 0),
+        (2, {"bands": 8}, 1),
+        (3, {"size": -4.0, "count": 203}, 2),
+        (4, {"size": -0.5, "opacity": 7.0}, 3),
+        (5, {"size": 0.0, "count": 5, "bands": 3}, 3),
+    ],
+)
+def test_values_and_gradients_match_the_twin(seed, scene, degree):
+    gaussians, camera = random_scene(seed, **scene)
+    ours = gaussians.map(lambda tensor: tensor.clone().requires_grad_())
+    twin = gaussians.map(lambda tensor: tensor.double().requires_grad_())
+    drawn = render(ours, camera, near=0.3, sh_degree=degree)
+    expected = render_reference(twin, camera, 0.3, degree)
+    assert expected[2].max() > 0.2
+    generator = torch.manual_seed(seed)
+    our_loss = twin_loss = 0
+    for actual, wanted in zip((drawn.colour, drawn.depth, drawn.alpha), expected, strict=True):
+        # A pixel on a threshold may fall on either side of it in float32.
+        agrees = (actual - wanted).abs() < 2e-4
+        assert agrees.float().mean() > 0.999
+        weights = torch.randn(actual.shape, generator=generator) * agrees
+        our_loss, twin_loss = our_loss + (actual * weights).sum(), twin_loss + (wanted * weights).sum()
+    our_loss.backward()
+    twin_loss.backward()
+    for (name, actual), wanted in zip(ours.tensors().items(), twin.tensors().values(), strict=True):
+        if actual.numel():
+            assert (actual.grad - wanted.grad).abs().max() < 2e-3 * wanted.grad.abs().max(), name
+
+
+@pytest.mark.parametrize("factor", [0.01, 100])
+def test_the_near_plane_scales_with_the_scene(factor):
+    gaussians, camera = random_scene(0)
+    scaled = replace(gaussians, means=gaussians.means * factor, log_scales=gaussians.log_scales + np.log(factor))
+    drawn = render(scaled, camera.placed(camera.rotation, camera.position * factor))
+    assert (drawn.colour - render(gaussians, camera).colour).abs().mean() < 1e-5
+
+
+def test_gradients_do_not_depend_on_the_number_of_threads():
+    gaussians, camera = random_scene(1)
+    gradients = []
+    for threads in (1, numba.get_num_threads()):
+        numba.set_num_threads(threads)
+        means = gaussians.means.clone().requires_grad_()
+        render(replace(gaussians, means=means), camera).colour.square().sum().backward()
+        gradients.append(means.grad)
+    assert torch.equal(*gradients)
+
+
+def test_empty_and_broken_gaussians_draw_only_the_background():
+    gaussians, camera = random_scene(2)
+    background = torch.tensor([0.2, 0.4, 0.6])
+    for scene in (gaussians.map(lambda tensor: tensor[:0]), replace(gaussians, means=gaussians.means * torch.nan)):
+        assert torch.equal(render(scene, camera, background=background).colour[:, 7, 9], background)
+
+
+def test_tensors_of_the_wrong_shape_are_refused():
+    gaussians, camera = random_scene(3)
+    with pytest.raises(CovisError, match="shapes"):
+        render(replace(gaussians, quaternions=gaussians.quaternions[:5]), camera)
