@@ -1,1 +1,51 @@
-"""covis."""
+"""Score the 3D consistency of a few views, and build Gaussian splats from them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from covis.consistency.met3r import MEt3R as MEt3R
+    from covis.consistency.module import Consistency as Consistency
+    from covis.consistency.torchmetric import ConsistencyMetric as ConsistencyMetric
+    from covis.formats.frames import as_frame as as_frame
+    from covis.formats.ply import read_ply as read_ply
+    from covis.formats.ply import write_ply as write_ply
+    from covis.formats.posed import View as View
+    from covis.geometry.camera import Camera as Camera
+    from covis.geometry.gaussians import Gaussians as Gaussians
+    from covis.runtime.errors import CovisError as CovisError
+    from covis.runtime.progress import report_progress as report_progress
+    from covis.splatting.raster.render import render as render
+    from covis.workflows.demo import demo as demo
+    from covis.workflows.score import score as score
+    from covis.workflows.splat import splat as splat
+
+# Imported on first use, so that `covis --help` does not wait for torch.
+_HOMES = {
+    "Camera": "geometry.camera",
+    "Consistency": "consistency.module",
+    "ConsistencyMetric": "consistency.torchmetric",
+    "CovisError": "runtime.errors",
+    "Gaussians": "geometry.gaussians",
+    "MEt3R": "consistency.met3r",
+    "View": "formats.posed",
+    "as_frame": "formats.frames",
+    "demo": "workflows.demo",
+    "read_ply": "formats.ply",
+    "render": "splatting.raster.render",
+    "report_progress": "runtime.progress",
+    "score": "workflows.score",
+    "splat": "workflows.splat",
+    "write_ply": "formats.ply",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'covis' has no attribute {name!r}")
+    return getattr(import_module(f"covis.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -26,6 +26,8 @@ class Clip:
     length: int | None
     """For progress bars: a video's header can be wrong."""
     path: Path | None = None
+    names: list[str] | None = None
+    """The file names, if the frames are image files."""
 
 
 def find_clips(inputs: Inputs) -> list[Clip]:
@@ -66,7 +68,7 @@ def _is_still(path: Path) -> bool:
 
 
 def _from_stills(name: str, paths: list[Path], folder: Path | None) -> Clip:
-    return Clip(name, lambda: map(read_image, paths), len(paths), folder)
+    return Clip(name, lambda: map(read_image, paths), len(paths), folder, [path.name for path in paths])
 
 
 def _from_file(name: str, path: Path) -> Clip:

@@ -1,18 +1,26 @@
 """COLMAP models, binary or text."""
 
-import zlib  # noqa: F401  If pycolmap loads first, its own zlib takes this one's place and later PNG writes crash.
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
-import pycolmap
 from jaxtyping import Float
 
 from covis.formats.posed import CameraEntry
 from covis.geometry.camera import Camera, homogenise
 from covis.runtime.errors import reading
+
+
+def _pycolmap() -> Any:
+    """Imported only when needed: it installs signal handlers of its own."""
+    import zlib  # noqa: F401, I001  If pycolmap loads first, its zlib takes this one's place and PNG writes crash.
+    import pycolmap
+
+    pycolmap.logging.minloglevel = 3  # Its exceptions already carry the message.
+    return pycolmap
 
 
 def is_colmap_model(folder: Path) -> bool:
@@ -21,6 +29,7 @@ def is_colmap_model(folder: Path) -> bool:
 
 def read_colmap(folder: Path) -> list[CameraEntry]:
     """The cameras, sorted by image name. The 3D points are not used: they were built with the test images."""
+    pycolmap = _pycolmap()
     with reading(folder, "a COLMAP model"):
         model = pycolmap.Reconstruction(folder)
         entries = []
@@ -35,17 +44,20 @@ def read_colmap(folder: Path) -> list[CameraEntry]:
         return entries
 
 
-def _distort(lens: pycolmap.Camera, camera: Camera, pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
+def _distort(lens: Any, camera: Camera, pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
     return lens.img_from_cam(homogenise(pixels) @ np.linalg.inv(camera.intrinsics).T)
 
 
 def write_colmap(folder: Path, cameras: Mapping[str, Camera]) -> None:
     """A binary model with no points, from cameras by image name."""
+    pycolmap = _pycolmap()
     model = pycolmap.Reconstruction()
     for number, (name, camera) in enumerate(cameras.items(), 1):
         parameters = [camera.fx, camera.fy, camera.cx, camera.cy]
         model.add_camera_with_trivial_rig(
-            pycolmap.Camera(model="PINHOLE", width=camera.width, height=camera.height, params=parameters, camera_id=number)
+            pycolmap.Camera(
+                model="PINHOLE", width=camera.width, height=camera.height, params=parameters, camera_id=number
+            )
         )
         image = pycolmap.Image(name=name, camera_id=number, image_id=number)
         model.add_image_with_trivial_frame(image, pycolmap.Rigid3d(camera.world_to_camera[:3]))

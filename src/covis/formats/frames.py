@@ -34,6 +34,18 @@ class Frame:
     def image(self) -> Float[Tensor, "3 height width"]:
         return (self.pixels.float() if self.pixels.is_floating_point() else self.pixels / 255).contiguous()
 
+    @property
+    def content(self) -> Bool[np.ndarray, "height width"]:
+        return (
+            np.ones((self.height, self.width), bool) if self.mask is None else np.ascontiguousarray(self.mask.numpy())
+        )
+
+    def has_shape_of(self, width: int, height: int) -> bool:
+        """Whether a picture of that size could be this one resized."""
+        return abs(self.width * height / (self.height * width) - 1) <= 0.02 + 1 / min(
+            self.width, self.height, width, height
+        )
+
     def array(self) -> Float[np.ndarray, "height width 3"]:
         return rearrange(self.image.detach(), "c h w -> h w c").contiguous().cpu().numpy()
 
@@ -44,7 +56,15 @@ class Frame:
         pixels = F.interpolate(self.pixels[None], (height, width), mode="bicubic", antialias=True)[0]
         if self.mask is None:
             return Frame(self.name, pixels)
-        return Frame(self.name, pixels, F.interpolate(self.mask[None, None].float(), (height, width), mode="area")[0, 0] > 0.5)
+        return Frame(
+            self.name, pixels, F.interpolate(self.mask[None, None].float(), (height, width), mode="area")[0, 0] > 0.5
+        )
+
+    def centre_square(self) -> "Frame":
+        side = min(self.width, self.height)
+        top, left = (self.height - side) // 2, (self.width - side) // 2
+        window = np.s_[..., top : top + side, left : left + side]
+        return Frame(self.name, self.pixels[window], None if self.mask is None else self.mask[window])
 
     def scaled(self, factor: float) -> "Frame":
         return self.resized(max(round(self.width * factor), 1), max(round(self.height * factor), 1))

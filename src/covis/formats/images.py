@@ -17,7 +17,22 @@ from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
 pi_heif.register_heif_opener()
 
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {
+        ".avif",
+        ".bmp",
+        ".gif",
+        ".heic",
+        ".heif",
+        ".jfif",
+        ".jpeg",
+        ".jpg",
+        ".pgm",
+        ".png",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    }
 )
 
 
@@ -72,6 +87,11 @@ def _decode(image: Image.Image, path: Path, name: str, upright: bool) -> Frame:
     return as_frame(name, np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")))
 
 
-def write_image(path: Path, pixels: UInt8[np.ndarray, "height width *channels"]) -> None:
+def write_image(
+    path: Path, pixels: UInt8[np.ndarray, "height width *channels"], palette: UInt8[np.ndarray, "256 3"] | None = None
+) -> None:
+    image = Image.fromarray(pixels)
+    if palette is not None:
+        image.putpalette(palette.tobytes())
     with atomic_path(path) as temporary:
-        Image.fromarray(pixels).save(temporary, compress_level=3)
+        image.save(temporary, compress_level=3)

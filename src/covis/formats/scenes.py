@@ -1,67 +1,58 @@
 """Folders of posed photos: finding the cameras and the images, and tying them together."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-import cv2
 import numpy as np
+import torch
+from jaxtyping import Float
 
 from covis.formats.colmap import is_colmap_model, read_colmap
 from covis.formats.frames import Frame, as_frame
 from covis.formats.images import image_size, list_folder, list_images, read_image
 from covis.formats.llff import read_llff
-from covis.formats.posed import CameraEntry, Distortion
+from covis.formats.posed import CameraEntry, View
 from covis.geometry.camera import Camera, pixel_centres
+from covis.geometry.sampling import sample
 from covis.runtime.errors import CovisError
 
 _ENOUGH_SIDE = 500
 
 
 @dataclass(frozen=True)
-class View:
-    frame: Frame
-    camera: Camera
-
-    @staticmethod
-    def fitted(frame: Frame, camera: Camera) -> "View":
-        """For a camera that describes the same picture at any size."""
-        ratio = (frame.width / camera.width) / (frame.height / camera.height)
-        if abs(ratio - 1) > 0.02 + 1 / min(frame.width, frame.height):
-            raise CovisError(
-                f"{frame.name} is {frame.width}×{frame.height} but its camera is {camera.width}×{camera.height}: "
-                "the image was cropped or rotated"
-            )
-        return View(frame, camera.resized(frame.width, frame.height))
-
-    def within(self, long_side: int) -> "View":
-        frame = self.frame.scaled(min(long_side / max(self.frame.width, self.frame.height), 1))
-        return View(frame, self.camera.resized(frame.width, frame.height))
-
-
-@dataclass(frozen=True)
 class Photo:
     """A posed image that has not been read yet."""
 
+    name: str
     path: Path
     entry: CameraEntry
 
+    @property
+    def camera(self) -> Camera:
+        return self.entry.camera
+
     def load(self, long_side: int, *, undistort: bool = True) -> View:
-        view = View.fitted(read_image(self.path, upright=False), self.entry.camera).within(long_side)
-        if undistort and self.entry.distortion:
-            return View(_undistort(view.frame, self.entry.camera, self.entry.distortion), view.camera)
-        return view
+        view = View(replace(read_image(self.path, upright=False), name=self.name), self.camera).within(long_side)
+        return View(undistorted(view.frame, self.entry), self.camera) if undistort else view
 
 
-def _undistort(frame: Frame, camera: Camera, distortion: Distortion) -> Frame:
-    scale = np.array([camera.width / frame.width, camera.height / frame.height])
-    ideal = pixel_centres(frame.height, frame.width) * scale
-    source = (distortion(ideal.reshape(-1, 2)).reshape(ideal.shape) / scale - 0.5).astype(np.float32)
-    image = cv2.remap(frame.array(), source, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE).clip(0, 1)
-    if frame.mask is None:
-        return as_frame(frame.name, image)
-    mask = cv2.remap(frame.mask.float().numpy(), source, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-    return as_frame(frame.name, np.dstack([image, mask]))
+def undistorted(frame: Frame, entry: CameraEntry) -> Frame:
+    """The frame as the entry's pinhole camera would have seen it."""
+    if entry.distortion is None:
+        return frame
+    source = lens_positions(entry, frame.height, frame.width)
+    pixels = as_frame(frame.name, sample(frame.array(), source)).pixels
+    return Frame(
+        frame.name, pixels, None if frame.mask is None else torch.from_numpy(sample(frame.mask.numpy(), source))
+    )
+
+
+def lens_positions(entry: CameraEntry, height: int, width: int) -> Float[np.ndarray, "height width 2"]:
+    """Where the real lens puts each pixel of the pinhole camera, for an image of this size."""
+    scale = np.array([entry.camera.width / width, entry.camera.height / height])
+    ideal = pixel_centres(height, width) * scale
+    return (entry.distortion(ideal.reshape(-1, 2)).reshape(ideal.shape) if entry.distortion else ideal) / scale
 
 
 def read_cameras(path: Path) -> list[CameraEntry]:
@@ -82,11 +73,18 @@ def find_photos(scene: Path, images: Path | None = None) -> list[Photo]:
     entries = read_cameras(scene)
     folder = images or _image_folder(scene)
     subfolders = {folder / PurePosixPath(entry.name or "").parent for entry in entries} | {folder}
-    found = [path for sub in subfolders if sub.is_dir() and ".." not in sub.parts[len(folder.parts) :] for path in list_images(sub)]
+    found = [
+        path
+        for sub in subfolders
+        if sub.is_dir() and ".." not in sub.parts[len(folder.parts) :]
+        for path in list_images(sub)
+    ]
     paths = {path.relative_to(folder).as_posix(): path for path in found if path.is_relative_to(folder)}
     if not paths:
         raise CovisError(f"{folder} holds no images")
-    return [Photo(paths[name], entry) for name, entry in tie_to_images(entries, sorted(paths), str(scene)).items()]
+    return [
+        Photo(name, paths[name], entry) for name, entry in tie_to_images(entries, sorted(paths), str(scene)).items()
+    ]
 
 
 def tie_to_images(entries: list[CameraEntry], names: list[str], source: str) -> dict[str, CameraEntry]:

@@ -1,1 +1,1 @@
-"""Cameras, Gaussians and multi-view maths. Axes are OpenCV's (x right, y down, z forward); pixel centres are at +0.5."""
+"""Cameras, Gaussians and two-view maths. Axes are OpenCV's (x right, y down, z forward); pixel centres are at +0.5."""

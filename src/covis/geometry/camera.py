@@ -1,6 +1,7 @@
 """The one camera type."""
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Float
@@ -76,13 +77,23 @@ def homogenise(pixels: Float[np.ndarray, "*batch 2"]) -> Float[np.ndarray, "*bat
 
 
 def dehomogenise(points: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 2"]:
-    """Points behind the camera land far outside any frame."""
-    return np.where(points[..., 2:] > 1e-12, points[..., :2] / np.maximum(points[..., 2:], 1e-12), -1e6)
+    return divide(*np.moveaxis(points, -1, 0))
 
 
+def divide(
+    x: Float[np.ndarray, "*batch"], y: Float[np.ndarray, "*batch"], w: Float[np.ndarray, "*batch"]
+) -> Float[np.ndarray, "*batch 2"]:
+    """Homogeneous coordinates to pixels. Points behind the camera land far outside any frame."""
+    ahead, inverse = w > 1e-12, 1 / np.maximum(w, 1e-12)
+    return np.stack([np.where(ahead, x * inverse, -1e6), np.where(ahead, y * inverse, -1e6)], axis=-1)
+
+
+@lru_cache(maxsize=8)
 def pixel_centres(height: int, width: int) -> Float[np.ndarray, "height width 2"]:
-    """The (x, y) position of each pixel."""
-    return np.stack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)), -1) + 0.5
+    """The (x, y) position of each pixel. The array is shared, and read-only."""
+    grid = np.stack(np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)), -1) + 0.5
+    grid.flags.writeable = False
+    return grid
 
 
 def inside(pixels: Float[np.ndarray, "*batch 2"], height: int, width: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from covis.geometry.camera import Camera, dehomogenise, homogenise
+from covis.geometry.camera import Camera, dehomogenise, divide, homogenise
 
 Pixels = Float[np.ndarray, "*batch 2"]
 
@@ -23,15 +23,17 @@ class PlaneParallax:
 
     @staticmethod
     def between(first: Camera, second: Camera) -> "PlaneParallax":
-        relative = second.world_to_camera @ np.linalg.inv(first.world_to_camera)
-        homography = second.intrinsics @ relative[:3, :3] @ np.linalg.inv(first.intrinsics)
-        return PlaneParallax(homography, second.intrinsics @ relative[:3, 3])
+        homography = second.intrinsics @ second.rotation @ np.linalg.inv(first.intrinsics @ first.rotation)
+        baseline = first.position - second.position
+        if np.linalg.norm(baseline) < 1e-9 * np.linalg.norm(first.position):
+            baseline = np.zeros(3)
+        return PlaneParallax(homography, second.intrinsics @ second.rotation @ baseline)
 
     @staticmethod
     def fit(fundamental: Float[np.ndarray, "3 3"], first: Pixels, second: Pixels) -> "PlaneParallax":
         """Factor a fundamental matrix, with the reference plane through the middle of the matches."""
         epipole = np.linalg.svd(fundamental)[0][:, 2]
-        base = _cross_matrix(epipole) @ fundamental
+        base = cross_matrix(epipole) @ fundamental
         base /= np.linalg.norm(base)
         points = homogenise(first)
         parallax = PlaneParallax(base, epipole).parallax(first, second)
@@ -47,12 +49,18 @@ class PlaneParallax:
 
     @property
     def fundamental(self) -> Float[np.ndarray, "3 3"]:
-        return _cross_matrix(self.epipole) @ self.homography
+        return cross_matrix(self.epipole) @ self.homography
+
+    def scaled(self, first: Float[np.ndarray, "2"], second: Float[np.ndarray, "2"]) -> "PlaneParallax":
+        """For the two images resized by these (x, y) factors. ρ keeps its meaning."""
+        before, after = np.append(first, 1), np.append(second, 1)
+        return PlaneParallax(after[:, None] * self.homography / before, after * self.epipole)
 
     def warp(self, pixels: Pixels, parallax: Float[np.ndarray, "*batch"]) -> Pixels:
         """Where pixels of the first view lie in the second, in the precision of `pixels`."""
-        homography, epipole = self.homography.astype(pixels.dtype), self.epipole.astype(pixels.dtype)
-        return dehomogenise(homogenise(pixels) @ homography.T + parallax[..., None] * epipole)
+        mapping = np.column_stack([self.homography, self.epipole]).astype(pixels.dtype)
+        x, y = pixels[..., 0], pixels[..., 1]
+        return divide(*(a * x + b * y + c + d * parallax for a, b, c, d in mapping))
 
     def parallax(self, first: Pixels, second: Pixels) -> Float[np.ndarray, "*batch"]:
         """The ρ that takes each pixel of `first` closest to its match."""
@@ -68,7 +76,7 @@ class PlaneParallax:
         return np.linalg.norm(direction, axis=-1) / np.maximum(point[..., 2], 1e-12)
 
 
-def _cross_matrix(vector: Float[np.ndarray, "3"]) -> Float[np.ndarray, "3 3"]:
+def cross_matrix(vector: Float[np.ndarray, "3"]) -> Float[np.ndarray, "3 3"]:
     return np.cross(np.eye(3), vector)
 
 

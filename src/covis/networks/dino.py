@@ -4,23 +4,25 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from covis.networks.transformer import Block, PatchEmbedding, layer_norm
-from covis.networks.weights import hub_file
-from covis.runtime.errors import reading
+from covis.networks.transformer import PATCH, Block, PatchEmbedding, layer_norm
+from covis.networks.weights import Published, load_into, read_tensors
 
-PATCH = 16
 _WIDTH, _DEPTH, _GRID = 384, 12, 14
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_SOURCE = "timm/vit_small_patch16_224.dino", "model.safetensors", "10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4"
+_PUBLISHED = Published("timm/vit_small_patch16_224.dino", "10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4")
+
+
+def normalise(images: Float[Tensor, "*batch 3 height width"]) -> Float[Tensor, "*batch 3 height width"]:
+    mean, deviation = images.new_tensor([_MEAN, _DEVIATION])[..., None, None]
+    return (images - mean) / deviation
 
 
 class Dino(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.patch_embed = PatchEmbedding(_WIDTH, PATCH)
+        self.patch_embed = PatchEmbedding(_WIDTH)
         self.cls_token = nn.Parameter(torch.zeros(1, 1, _WIDTH))
         self.pos_embed = nn.Parameter(torch.zeros(1, 1 + _GRID**2, _WIDTH))
         self.blocks = nn.ModuleList(Block(_WIDTH) for _ in range(_DEPTH))
@@ -28,20 +30,17 @@ class Dino(nn.Module):
 
     @staticmethod
     def pretrained() -> "Dino":
-        path = hub_file(*_SOURCE)
+        path = _PUBLISHED.path()
         with torch.device("meta"):
             network = Dino()
-        with reading(path, "DINO's weights"):
-            network.load_state_dict(load_file(path), assign=True)
-        return network.eval().requires_grad_(False)
+        return load_into(network, read_tensors(path), path)
 
     def forward(
         self, images: Float[Tensor, "batch 3 height width"], depth: int = _DEPTH
     ) -> Float[Tensor, "batch 384 rows columns"]:
         """The patch tokens after `depth` blocks and the final norm, for images in [0, 1] with sides divisible by 16."""
         rows, columns = images.shape[2] // PATCH, images.shape[3] // PATCH
-        mean, deviation = images.new_tensor([_MEAN, _DEVIATION])[..., None, None]
-        patches = self.patch_embed((images - mean) / deviation) + self._positions(rows, columns)
+        patches = self.patch_embed(normalise(images)) + self._positions(rows, columns)
         tokens = torch.cat([(self.cls_token + self.pos_embed[:, :1]).expand(len(images), -1, -1), patches], dim=1)
         for block in self.blocks[:depth]:
             tokens = block(tokens)

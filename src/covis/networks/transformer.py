@@ -1,31 +1,54 @@
-"""The pre-norm transformer block, with the parameter names that published ViT checkpoints use."""
+"""Pre-norm transformer blocks, with the parameter names that published ViT checkpoints use."""
 
+import torch
 import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
 Tokens = Float[Tensor, "batch tokens width"]
-HEAD_WIDTH = 64
+Turns = Float[Tensor, "2 tokens 1 64"]
+"""For each token and channel of a head, the cosine and the signed sine of its rotation."""
+PATCH = 16
+_HEAD = 64
 
 
 def layer_norm(width: int) -> nn.LayerNorm:
     return nn.LayerNorm(width, eps=1e-6)
 
 
+def rotary_positions(rows: int, columns: int, like: Tensor) -> Turns:
+    """2D RoPE with base 100: the first half of a head turns with the row, the second with the column."""
+    places = torch.cartesian_prod(torch.arange(rows), torch.arange(columns))
+    angles = places[:, :, None, None] * 100 ** (-torch.arange(_HEAD // 4) / (_HEAD // 4))
+    sines = angles.sin() * torch.tensor([[-1.0], [1.0]])
+    return torch.stack([angles.cos().expand_as(sines), sines]).reshape(2, -1, 1, _HEAD).to(like)
+
+
+def _attend(q: Tokens, k: Tokens, v: Tokens, q_turns: Turns | None, k_turns: Turns | None) -> Tokens:
+    def heads(tokens: Tokens, turns: Turns | None = None) -> Float[Tensor, "batch heads tokens 64"]:
+        split = tokens.unflatten(-1, (-1, _HEAD))
+        if turns is not None:
+            partners = split.unflatten(-1, (2, 2, -1)).flip(-2).flatten(-3)
+            split = torch.addcmul(split * turns[0], partners, turns[1])
+        return split.transpose(1, 2)
+
+    return F.scaled_dot_product_attention(heads(q, q_turns), heads(k, k_turns), heads(v)).transpose(1, 2).flatten(2)
+
+
 class PatchEmbedding(nn.Module):
-    def __init__(self, width: int, patch: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.proj = nn.Conv2d(3, width, patch, stride=patch)
+        self.proj = nn.Conv2d(3, width, PATCH, stride=PATCH)
 
     def forward(self, images: Float[Tensor, "batch 3 height width"]) -> Tokens:
-        return rearrange(self.proj(images), "b c h w -> b (h w) c")
+        return rearrange(self.proj(images), "b c h w -> b (h w) c").contiguous()
 
 
 class Mlp(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, outputs: int | None = None) -> None:
         super().__init__()
-        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, outputs or width)
 
     def forward(self, tokens: Tokens) -> Tokens:
         return self.fc2(F.gelu(self.fc1(tokens)))
@@ -36,9 +59,18 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, tokens: Tokens) -> Tokens:
-        q, k, v = rearrange(self.qkv(tokens), "b n (part head c) -> part b head n c", part=3, c=HEAD_WIDTH)
-        return self.proj(rearrange(F.scaled_dot_product_attention(q, k, v), "b head n c -> b n (head c)"))
+    def forward(self, tokens: Tokens, turns: Turns | None) -> Tokens:
+        q, k, v = self.qkv(tokens).chunk(3, dim=-1)
+        return self.proj(_attend(q, k, v, turns, turns))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.projq, self.projk, self.projv, self.proj = (nn.Linear(width, width) for _ in range(4))
+
+    def forward(self, tokens: Tokens, other: Tokens, turns: Turns, other_turns: Turns) -> Tokens:
+        return self.proj(_attend(self.projq(tokens), self.projk(other), self.projv(other), turns, other_turns))
 
 
 class Block(nn.Module):
@@ -47,6 +79,18 @@ class Block(nn.Module):
         self.norm1, self.attn = layer_norm(width), SelfAttention(width)
         self.norm2, self.mlp = layer_norm(width), Mlp(width)
 
-    def forward(self, tokens: Tokens) -> Tokens:
-        tokens = tokens + self.attn(self.norm1(tokens))
+    def forward(self, tokens: Tokens, turns: Turns | None = None) -> Tokens:
+        tokens = tokens + self.attn(self.norm1(tokens), turns)
         return tokens + self.mlp(self.norm2(tokens))
+
+
+class DecoderBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm1, self.norm2, self.norm3, self.norm_y = (layer_norm(width) for _ in range(4))
+        self.attn, self.cross_attn, self.mlp = SelfAttention(width), CrossAttention(width), Mlp(width)
+
+    def forward(self, tokens: Tokens, other: Tokens, turns: Turns, other_turns: Turns) -> Tokens:
+        tokens = tokens + self.attn(self.norm1(tokens), turns)
+        tokens = tokens + self.cross_attn(self.norm2(tokens), self.norm_y(other), turns, other_turns)
+        return tokens + self.mlp(self.norm3(tokens))

@@ -26,12 +26,16 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 def threaded_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on several threads, in order, reading only a few items ahead so that memory stays flat."""
-    threads = min(torch.get_num_threads(), _MAX_THREADS)
+    available = torch.get_num_threads()
+    threads = min(available, _MAX_THREADS)
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(available // threads,)) as pool:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    finally:
+        torch.set_num_threads(available)  # The workers' setting also became the default for new threads.

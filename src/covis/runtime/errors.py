@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 
 class CovisError(Exception):
@@ -18,6 +20,13 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise CovisError(f"cannot read {path} as {kind}: {first_line(error)}") from error
+
+
+def import_extra(module: str, extra: str, user: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise CovisError(f'{user} needs the {extra} extra: run pip install ".[{extra}]" in the covis folder') from error
 
 
 def first_line(error: BaseException) -> str:

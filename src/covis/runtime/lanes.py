@@ -55,7 +55,9 @@ def _lowering(build: Callable[..., Any]) -> Callable[..., Any]:
     """Code generation for `build(builder, *vectors)`, with plain numbers copied to every lane."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return build(builder, *(_widen(context, builder, *pair) for pair in zip(arguments, signature.args, strict=True)))
+        return build(
+            builder, *(_widen(context, builder, *pair) for pair in zip(arguments, signature.args, strict=True))
+        )
 
     return lower
 
@@ -77,9 +79,9 @@ for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
 _define_operator(operator.and_, _mask, lambda b, x, y: b.and_(x, y))
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **options)
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def _unary(result: Any, build: Callable[..., Any]) -> Any:
@@ -158,6 +160,19 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(arguments[2], _address(context, builder, array, arguments[0], arguments[1], _FLOATS), align=4)
 
     return types.none(array, types.intp, _lanes), lower
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start fetching `array[index]` into the cache. Any index is harmless."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        view = context.make_array(array)(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
+        address = cgutils.pointer_add(builder, view.data, offset, cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+    return types.none(array, types.intp), lower
 
 
 def _column_addresses(context: Any, builder: Any, kind: Any, table: Any, row: Any, column: Any) -> list[Any]:

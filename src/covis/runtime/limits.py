@@ -5,10 +5,19 @@ from covis.runtime.errors import CovisError
 MAX_IMAGE_PIXELS = 120_000_000
 MIN_SIDE = 32
 MAX_RENDER_SIDE = 16_384
-MAX_SCORE_PIXELS = 2048 * 1024
-MAX_ALL_PAIRS_FRAMES = 200
+MAX_SCORE_PIXELS = 1024 * 1024
+MIN_SCORE_SIZE = 64
+MAX_SPLAT_SIDE = 1600
+MAX_SPLAT_VIEWS = 400
+MAX_GAUSSIANS = 5_000_000
+MAX_HELD_FRAMES = 200
 
 
 def require_at_most(amount: int, limit: int, what: str) -> None:
     if amount > limit:
         raise CovisError(f"{what}: {amount:,} is over the limit of {limit:,}")
+
+
+def require_at_least(amount: int, least: int, what: str) -> None:
+    if amount < least:
+        raise CovisError(f"{what} must be at least {least}, not {amount}")

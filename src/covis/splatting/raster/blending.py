@@ -4,11 +4,9 @@ Both passes run front to back. The backward pass needs the blend of everything b
 subtracting from the finished pixel. A pixel that has stopped keeps its transmittance with the sign flipped.
 """
 
-import math
-
 import numpy as np
 from jaxtyping import Float32
-from numba import prange
+from numba import float32, int64, prange, uint32
 
 from covis.runtime.kernels import inlined, kernel, parallel_kernel
 from covis.runtime.lanes import (
@@ -23,13 +21,14 @@ from covis.runtime.lanes import (
     load,
     maximum,
     minimum,
+    prefetch,
     spread,
     sqrt,
     store,
     total,
     where,
 )
-from covis.splatting.raster.binning import Bins
+from covis.splatting.raster.binning import Bins, reach_of
 from covis.splatting.raster.layout import (
     BLUE,
     COLUMNS,
@@ -59,6 +58,7 @@ _STRIDE = TILE_WIDTH + WIDTH
 _PLANES = 7
 _ROW = _PLANES * _STRIDE
 _RED, _GREEN, _BLUE, _DEPTH, _ALPHA, _LIGHT, _BEHIND = (plane * _STRIDE for plane in range(_PLANES))
+_AHEAD = 4
 _TALL = 16  # From this height, finding the rows that an ellipse covers is cheaper than drawing its whole box.
 
 
@@ -76,24 +76,29 @@ def _open_tile(tile: int, height: int, width: int, scratch: Scratch) -> tuple[in
 
 
 @inlined
-def _clip(bins: Bins, i: int, left: int, top: int) -> tuple[int, int, int, int]:
+def _open_entry(screen: Screen, bins: Bins, entry: int, left: int, top: int) -> tuple[int, tuple[int, ...], float]:
+    """The Gaussian, its box within the tile, and for a tall one the squared Mahalanobis radius that it reaches."""
+    ahead = bins.entries[min(entry + _AHEAD, len(bins.entries) - 1)]
+    prefetch(screen, ahead)
+    prefetch(screen, ahead + 1)
+    prefetch(bins.boxes, ahead)
+    i = uint32(bins.entries[entry])
     x0, x1 = max(bins.boxes[i, 0] - left, 0), min(bins.boxes[i, 1] - left, TILE_WIDTH)
-    return x0, x1, max(bins.boxes[i, 2] - top, 0), min(bins.boxes[i, 3] - top, TILE_HEIGHT)
+    y0, y1 = max(bins.boxes[i, 2] - top, 0), min(bins.boxes[i, 3] - top, TILE_HEIGHT)
+    return i, (x0, x1, y0, y1), reach_of(screen[i, OPACITY]) if y1 - y0 >= _TALL else float32(0)
 
 
 @inlined
-def _strip(screen: Screen, i: int, x: int, top: int, y0: int, y1: int) -> tuple:
+def _strip(screen: Screen, i: int, reach: float, x: int, top: int, y0: int, y1: int) -> tuple:
     """For eight columns from image column x: the offsets from the centre, the falloff's polynomial in dy, the rows."""
     a, b, c = screen[i, CONIC_XX], screen[i, CONIC_XY], screen[i, CONIC_YY]
     dx = counting_from(x) + 0.5 - screen[i, U]
     centre = screen[i, V] - np.float32(top + 0.5)
-    if y1 - y0 >= _TALL:
-        reach = 2 * math.log(screen[i, OPACITY] / MIN_ALPHA)
+    if reach:
         half = sqrt(maximum(reach * c - (np.float64(a) * c - np.float64(b) * b) * dx * dx, 0)) / c + 0.01
         middle = centre - b / c * dx
-        y0, y1 = math.ceil(least(minimum(maximum(middle - half, y0), y1))), 1 + math.floor(
-            -least(minimum(maximum(-1 * (middle + half), 1 - y1), 1 - y0))
-        )
+        first, last = minimum(maximum(middle - half + 1, y0), y1), minimum(maximum(middle + half + 1, y0), y1)
+        y0, y1 = int(least(first)), int(-least(-1 * last))
     falloff = -0.5 * LOG2_E * dx * dx * a, -LOG2_E * dx * b, -0.5 * LOG2_E * spread(c)
     return dx, spread(y0) - centre, falloff, y0, y1
 
@@ -114,12 +119,11 @@ def _blend_tiles(screen: Screen, bins: Bins, first: int, step: int, image: Plane
     for tile in range(first, len(bins.starts) - 1, step):
         left, top, columns, rows = _open_tile(tile, image.shape[1], image.shape[2], scratch)
         for entry in range(bins.starts[tile], bins.starts[tile + 1]):
-            i = bins.entries[entry]
-            x0, x1, y0, y1 = _clip(bins, i, left, top)
+            i, (x0, x1, y0, y1), reach = _open_entry(screen, bins, entry, left, top)
             opacity, depth = screen[i, OPACITY], screen[i, DEPTH]
             red, green, blue = screen[i, RED], screen[i, GREEN], screen[i, BLUE]
             for x in range(x0, x1, WIDTH):
-                _, dy, falloff, start, stop = _strip(screen, i, left + x, top, y0, y1)
+                _, dy, falloff, start, stop = _strip(screen, i, reach, left + x, top, y0, y1)
                 for y in range(start, stop):
                     at = y * _ROW + x
                     light = load(scratch, at + _LIGHT)
@@ -154,14 +158,13 @@ def _blend_tiles_backward(
                 for x in range(columns):
                     scratch[y, _BEHIND // _STRIDE, x] += gradients[x] * values[x]
         for entry in range(bins.starts[tile], bins.starts[tile + 1]):
-            i = bins.entries[entry]
-            x0, x1, y0, y1 = _clip(bins, i, left, top)
+            i, (x0, x1, y0, y1), reach = _open_entry(screen, bins, entry, left, top)
             opacity, depth = screen[i, OPACITY], screen[i, DEPTH]
             red, green, blue = screen[i, RED], screen[i, GREEN], screen[i, BLUE]
             # m_*: moments of alpha times its gradient about the centre, which give all six geometric gradients.
             d_red = d_green = d_blue = d_depth = m = m_x = m_y = m_xx = m_xy = m_yy = spread(0)
             for x in range(x0, x1, WIDTH):
-                dx, dy, falloff, start, stop = _strip(screen, i, left + x, top, y0, y1)
+                dx, dy, falloff, start, stop = _strip(screen, i, reach, left + x, top, y0, y1)
                 strip = strip_y = spread(0)
                 for y in range(start, stop):
                     at = y * _ROW + x
@@ -200,7 +203,7 @@ def _blend_tiles_backward(
 @parallel_kernel
 def blend(screen: Screen, bins: Bins, workers: int, image: Planes) -> None:
     for worker in prange(workers):
-        _blend_tiles(screen, bins, np.int64(worker), workers, image)
+        _blend_tiles(screen, bins, int64(worker), workers, image)
 
 
 @parallel_kernel
@@ -208,7 +211,8 @@ def blend_backward(screen: Screen, bins: Bins, workers: int, image: Planes, d_im
     """Adds to `d_screen`, in an order that does not depend on the number of workers."""
     d_entries = np.empty((len(bins.entries), COLUMNS), np.float32)
     for worker in prange(workers):
-        _blend_tiles_backward(screen, bins, np.int64(worker), workers, image, d_image, d_entries)
+        _blend_tiles_backward(screen, bins, int64(worker), workers, image, d_image, d_entries)
     for entry in range(len(bins.entries)):
+        i = uint32(bins.entries[entry])
         for column in range(COLUMNS):
-            d_screen[bins.entries[entry], column] += d_entries[entry, column]
+            d_screen[i, column] += d_entries[entry, column]

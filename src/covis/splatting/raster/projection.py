@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float32
-from numba import prange
+from numba import int64, prange
 
 from covis.geometry.camera import Camera
 from covis.geometry.gaussians import SH_DC
@@ -145,7 +145,9 @@ def _colour_backward(
 
 
 @kernel
-def _project_block_backward(tables: Tables, packed: PackedLens, start: int, screen: Table, d_screen: Table, out: Tables) -> None:
+def _project_block_backward(
+    tables: Tables, packed: PackedLens, start: int, screen: Table, d_screen: Table, out: Tables
+) -> None:
     lens = _unpack(packed)
     means, log_scales, quaternions, logits, _, sh_rest = tables
     d_means, d_log_scales, d_quaternions, d_logits, d_dc, d_rest = out
@@ -186,10 +188,10 @@ def _project_block_backward(tables: Tables, packed: PackedLens, start: int, scre
 @parallel_kernel
 def project(tables: Tables, gains: Table, lens: PackedLens, screen: Table) -> None:
     for block in prange(-(-len(screen) // _BLOCK)):
-        _project_block(tables, gains, lens, np.int64(block) * _BLOCK, screen)
+        _project_block(tables, gains, lens, int64(block) * _BLOCK, screen)
 
 
 @parallel_kernel
 def project_backward(tables: Tables, lens: PackedLens, screen: Table, d_screen: Table, out: Tables) -> None:
     for block in prange(-(-len(screen) // _BLOCK)):
-        _project_block_backward(tables, lens, np.int64(block) * _BLOCK, screen, d_screen, out)
+        _project_block_backward(tables, lens, int64(block) * _BLOCK, screen, d_screen, out)

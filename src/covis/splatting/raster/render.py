@@ -71,9 +71,9 @@ def _check_shapes(gaussians: Gaussians, gains: Tensor) -> None:
 
 
 def _near_plane(gaussians: Gaussians, camera: Camera) -> float:
-    sample = gaussians.means.detach().numpy()[:: len(gaussians) // 1024 + 1]
-    distances = np.linalg.norm(sample[np.isfinite(sample).all(1)] - camera.position, axis=1)
-    return _NEAR_SHARE * float(np.quantile(distances, 0.1)) if len(distances) else 1.0
+    sample = gaussians.means.detach().numpy()[:: len(gaussians) // 512 + 1]
+    distances = np.sort(np.linalg.norm(sample - camera.position, axis=1))
+    return _NEAR_SHARE * float(distances[len(distances) // 10]) if len(distances) else 1.0
 
 
 def _table(tensor: Tensor) -> np.ndarray:

@@ -1,0 +1,46 @@
+"""The time of one training step and one render, on a fixed scene: python benchmarks/step.py DATA
+
+The scene is 73,000 Gaussians of fern's starting cloud, at 504×378.
+"""
+
+import os
+
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import tyro
+
+import covis
+from covis.formats.scenes import find_photos
+from covis.splatting.evidence import Evidence
+from covis.splatting.recipes.fast import fast
+from covis.splatting.training import train
+from covis.stereo.builtin import BuiltinStereo
+from covis.stereo.interface import posed_depths
+
+
+def main(data: tyro.conf.Positional[Path]) -> None:
+    photos = find_photos(data / "scenes" / "fern")
+    views = [photos[index].load(800) for index in (1, 10, 19)]
+    evidence = Evidence(views, posed_depths(BuiltinStereo(), views))
+    recipe = fast(evidence, without=())
+    cloud = recipe.start(evidence)
+    cloud = cloud.map(lambda tensor: tensor[torch.linspace(0, len(cloud) - 1, 73_000).long()])
+    ticks: list[float] = []
+    with covis.report_progress(lambda task, done, total: ticks.append(time.perf_counter())):
+        trained = train(evidence, replace(recipe, start=lambda _: cloud, steps=300, coarse_share=0, growth=()))
+    times = 1000 * np.diff(ticks)
+    print(f"step: {np.median(times[5:35]):.1f} ms at the start, {np.median(times[-50:]):.1f} ms after 300 steps")
+    began = time.perf_counter()
+    for _ in range(50):
+        covis.render(trained, views[1].camera)
+    print(f"render after 300 steps: {20 * (time.perf_counter() - began):.1f} ms")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,3 @@
+from covis.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,81 @@
+"""covis splat"""
+
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+
+def splat(
+    scene: tyro.conf.Positional[Path],
+    out: Path,
+    views: int | None = None,
+    recipe: Literal["fast", "comapgs", "corgs", "fsgs", "3dgs"] = "fast",
+    host: Literal["corgs", "fsgs"] | None = None,
+    without: tuple[str, ...] = (),
+    steps: int | None = None,
+    stereo: Literal["builtin", "mast3r"] = "builtin",
+    stereo_weights: Path | None = None,
+    depth_model: str | None = None,
+    lpips: bool = False,
+    size: int = 800,
+    images: Path | None = None,
+    all_views: bool = False,
+    seed: int = 0,
+    overwrite: bool = False,
+    json: bool = False,
+) -> None:
+    """Turn 2 to 24 posed photos into a 3D Gaussian splat.
+
+    Args:
+        scene: A folder with images and their cameras: a COLMAP model (sparse/0) or a poses_bounds.npy.
+        out: The folder for scene.ply and the other results.
+        views: Apply the benchmark split: train on this many views, and evaluate on every eighth image.
+        recipe: The training method. The published ones take ten to thirty times as long as fast.
+        host: The method that comapgs extends; corgs by default.
+        without: Parts to switch off. Of fast: edge-fill (guessed content past the frames' edges), single-view,
+            dropout, fading, smoothness. Of comapgs: cleaning, multi-view, single-view, proximity, inside-weight,
+            outside-weight.
+        steps: How long to train. By default the recipe decides.
+        stereo: What finds the dense matches.
+        stereo_weights: A local MASt3R checkpoint: a file, or a folder laid out as on the hub.
+        depth_model: A transformers depth model, by hub id or folder, for the regions that one view sees.
+        lpips: Also measure LPIPS-VGG on the test views.
+        size: Larger images are reduced to this long side.
+        images: The folder of images, if it is not the scene's own.
+        all_views: Train on every image, not on 24 key views.
+        seed: For the random choices of training.
+        overwrite: Replace earlier results in the output folder.
+        json: Print metrics.json, not a summary.
+    """
+    from covis.cli.terminal import terminal
+    from covis.runtime.files import to_json
+    from covis.workflows import splat as workflow
+
+    with terminal():
+        result = workflow.splat(
+            scene,
+            out,
+            views=views,
+            recipe=recipe,
+            steps=steps,
+            size=size,
+            images=images,
+            all_views=all_views,
+            host=host,
+            without=without,
+            stereo=stereo,
+            stereo_weights=stereo_weights,
+            depth_model=depth_model,
+            lpips=lpips,
+            seed=seed,
+            overwrite=overwrite,
+        )
+    metrics = result.metrics
+    if json:
+        print(to_json(metrics.to_dict()), end="")
+        return
+    print(f"{out / 'scene.ply'}: {metrics.gaussians:,} Gaussians, {metrics.steps} steps, {metrics.seconds:.0f} s")
+    if metrics.test_views:
+        third = "" if metrics.lpips is None else f", LPIPS {metrics.lpips:.3f}"
+        print(f"{len(metrics.test_views)} test views: PSNR {metrics.psnr:.2f} dB, SSIM {metrics.ssim:.3f}{third}")

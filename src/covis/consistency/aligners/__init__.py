@@ -1,0 +1,1 @@
+"""Ways to bring the features of two frames into one image plane."""

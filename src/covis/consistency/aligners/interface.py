@@ -1,0 +1,48 @@
+"""What every aligner provides."""
+
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from jaxtyping import Bool
+from torch import Tensor
+
+from covis.consistency.features.interface import Features
+from covis.consistency.filters import Planes
+from covis.consistency.observation import Observation
+from covis.stereo.interface import Status
+
+Geometry = TypeVar("Geometry")
+
+
+@dataclass(frozen=True)
+class Encoded(Generic[Geometry]):
+    """The work done once for a frame."""
+
+    observation: Observation
+    features: Features
+    geometry: Geometry
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """Both frames' features in the image plane of one."""
+
+    own: tuple[Planes, ...]
+    other: tuple[Planes, ...]
+    mask: Bool[Tensor, "height width"]
+    """Where both have something to compare."""
+    overlap: float
+
+
+@dataclass(frozen=True)
+class Alignment:
+    status: Status
+    motion: float | None
+    directions: tuple[Aligned, ...]
+    """In the first frame's plane, then perhaps in the second's. Empty if unmatched."""
+
+
+class Aligner(Protocol[Geometry]):
+    def encode(self, observation: Observation, features: Features) -> Encoded[Geometry]: ...
+
+    def align(self, first: Encoded[Geometry], second: Encoded[Geometry]) -> Alignment: ...

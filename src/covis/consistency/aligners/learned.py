@@ -1,0 +1,42 @@
+"""What the aligners that rest on a network share."""
+
+from abc import abstractmethod
+from typing import Generic, TypeVar
+
+from torch import nn
+
+from covis.consistency.aligners.interface import Aligned, Alignment, Encoded
+from covis.consistency.features.interface import Features
+from covis.consistency.observation import Observation
+from covis.formats.frames import Frame
+from covis.stereo.builtin import BuiltinStereo
+from covis.stereo.interface import STATIC_MOTION
+from covis.stereo.picture import Picture
+from covis.stereo.two_view import median_motion
+
+Prepared = TypeVar("Prepared")
+Held = Encoded[tuple[Prepared, Picture | None]]
+
+
+class LearnedAligner(nn.Module, Generic[Prepared]):
+    """The networks invent geometry for any pair, so whether the view moved is measured by tracking corners."""
+
+    def __init__(self, symmetric: bool, measure_motion: bool) -> None:
+        super().__init__()
+        self.symmetric, self.measure_motion = symmetric, measure_motion
+
+    @abstractmethod
+    def prepare(self, frame: Frame) -> Prepared: ...
+
+    @abstractmethod
+    def towards(self, own: Held[Prepared], other: Held[Prepared]) -> Aligned: ...
+
+    def encode(self, observation: Observation, features: Features) -> Held[Prepared]:
+        picture = BuiltinStereo().encode(observation.frame) if self.measure_motion else None
+        return Encoded(observation, features, (self.prepare(observation.frame), picture))
+
+    def align(self, first: Held[Prepared], second: Held[Prepared]) -> Alignment:
+        directions = (self.towards(first, second), *([self.towards(second, first)] if self.symmetric else []))
+        one, two = first.geometry[1], second.geometry[1]
+        motion = median_motion(one, two) if one and two else None
+        return Alignment("static" if motion is not None and motion < STATIC_MOTION else "ok", motion, directions)

@@ -1,0 +1,1 @@
+"""From aligned features to a value for each pixel."""

@@ -1,0 +1,23 @@
+"""What every distance provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from covis.consistency.aligners.interface import Aligned
+from covis.consistency.filters import Planes
+
+
+def _unchanged(values: Tensor) -> Tensor:
+    return values
+
+
+@dataclass(frozen=True)
+class Distance:
+    measure: Callable[[Aligned], Planes]
+    finish: Callable[[Tensor], Tensor] = _unchanged
+    """From the mean of the measure to the score."""
+    as_error: Callable[[Tensor], Tensor] = _unchanged
+    """From the measure to an error map, in which 0 is good and 1 is bad."""
+    higher_is_better: bool = False

@@ -1,0 +1,52 @@
+"""MEt3R's distances."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from covis.consistency.aligners.interface import Aligned
+from covis.consistency.distances.interface import Distance
+from covis.consistency.filters import Planes, resize
+from covis.quality.lpips import Lpips
+from covis.quality.psnr import decibels
+
+
+def cosine_distance(first: Planes, second: Planes, epsilon: float = 1e-5) -> Planes:
+    lengths = torch.linalg.vector_norm(first, dim=0) * torch.linalg.vector_norm(second, dim=0)
+    return 1 - torch.linalg.vecdot(first, second, dim=0)[None] / (lengths + epsilon)
+
+
+def cosine(epsilon: float) -> Distance:
+    return Distance(
+        lambda aligned: resize(cosine_distance(aligned.own[0], aligned.other[0], epsilon), aligned.mask.shape)
+    )
+
+
+def lpips(weights: Path | None) -> Distance:
+    network = Lpips.alexnet(weights)
+    return Distance(lambda aligned: network.map(2 * aligned.own[0] - 1, 2 * aligned.other[0] - 1))
+
+
+def _squared_error(aligned: Aligned) -> Planes:
+    return (aligned.own[0] - aligned.other[0]).square().mean(0, keepdim=True)
+
+
+def _root(values: Tensor) -> Tensor:
+    return values.clamp(min=1e-20).sqrt()  # The root of zero has no gradient.
+
+
+def _ssim(aligned: Aligned) -> Planes:
+    from torchmetrics.functional.image import structural_similarity_index_measure  # Slow to import.
+
+    return structural_similarity_index_measure(aligned.own[0][None], aligned.other[0][None], return_full_image=True)[1][
+        0
+    ]
+
+
+COLOUR_DISTANCES = {
+    "mse": Distance(_squared_error, as_error=_root),
+    "rmse": Distance(lambda aligned: _root(_squared_error(aligned))),
+    "psnr": Distance(_squared_error, finish=decibels, as_error=_root, higher_is_better=True),
+    "ssim": Distance(_ssim, as_error=lambda values: 1 - values, higher_is_better=True),
+}

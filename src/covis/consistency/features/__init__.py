@@ -1,0 +1,1 @@
+"""What is compared across the alignment. Each kind is a module from a `Frame` to `Features`."""

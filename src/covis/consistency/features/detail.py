@@ -1,0 +1,33 @@
+"""The features of the `rigid` preset."""
+
+import torch
+from torch import nn
+
+from covis.consistency.features.interface import Features
+from covis.consistency.filters import blur, resize
+from covis.formats.frames import Frame
+from covis.networks.dino import Dino
+from covis.networks.transformer import PATCH
+
+_DEPTH = 6  # The later blocks cost as much again, and find tampering no better.
+_LUMA = 0.299, 0.587, 0.114
+
+
+class DinoAndDetail(nn.Module):
+    """DINO's tokens say what is there, and one band of the image's frequencies says exactly where."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dino = Dino.pretrained()
+
+    def forward(self, frame: Frame) -> Features:
+        image = frame.image
+        whole_patches = tuple(round(side / PATCH) * PATCH for side in image.shape[1:])
+        tokens = self.dino(resize(image, whole_patches)[None], _DEPTH)[0]
+
+        # Blur and exposure scale a narrow band and leave its phase alone, so dividing by its strength undoes both.
+        grey = (image * image.new_tensor(_LUMA)[:, None, None]).sum(0, keepdim=True)
+        band = blur(grey, 1.0) - blur(grey, 1.6)
+        content = torch.from_numpy(frame.content).to(band)
+        strength = ((band.square() * content).sum() / content.sum().clamp(min=1) + 1e-8).sqrt()
+        return Features((tokens, band / strength), tokens)

@@ -1,0 +1,84 @@
+"""The score as a batched, differentiable module."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from covis.consistency.method import Method
+from covis.consistency.observation import Observation
+from covis.consistency.scorer import Scorer
+from covis.formats.frames import as_frame
+from covis.geometry.camera import Camera
+from covis.runtime.errors import CovisError
+from covis.stereo.interface import Status
+
+
+@dataclass(frozen=True)
+class BatchScore:
+    score: Float[Tensor, " batch"]
+    """NaN where unmatched."""
+    loss: Float[Tensor, ""]
+    """The mean over the pairs that moved, unmatched ones counting as a constant 1. Zero if all are static."""
+    status: list[Status]
+    overlap: Float[Tensor, " batch"]
+    motion: Float[Tensor, " batch"]
+    error: Float[Tensor, "batch 2 height width"]
+    mask: Bool[Tensor, "batch 2 height width"]
+    """The error in each image at the working size, and where it was measured."""
+
+
+class Consistency(nn.Module):
+    """The `rigid` score of image pairs. Gradients reach the images through the features, not the geometry."""
+
+    def __init__(self, size: int = 256) -> None:
+        super().__init__()
+        self.scorer = Scorer(Method(), size)
+
+    def forward(
+        self,
+        images: Float[Tensor, "batch 2 channels height width"],
+        *,
+        cameras: Sequence[Sequence[Camera]] | None = None,
+        depths: Float[Tensor, "batch 2 height width"] | None = None,
+        masks: Bool[Tensor, "batch 2 height width"] | None = None,
+    ) -> BatchScore:
+        """`images` are in [0, 1]. `masks` are false on what to ignore."""
+        if images.ndim != 5 or images.shape[1] != 2 or not len(images):
+            raise CovisError(f"images must be batch × 2 × channels × height × width, not {tuple(images.shape)}")
+        for name, extra in {"cameras": cameras, "depths": depths, "masks": masks}.items():
+            if extra is not None and [len(pair) for pair in extra] != [2] * len(images):
+                raise CovisError(f"{name} must hold two entries for each of the {len(images)} pairs")
+
+        def observe(pair: int, side: int) -> Observation:
+            depth, keep = (
+                None if maps is None else maps[pair, side].detach().float().cpu().numpy() for maps in (depths, masks)
+            )
+            camera = None if cameras is None else cameras[pair][side]
+            return Observation(as_frame(f"image {side} of pair {pair}", images[pair, side]), camera, depth, keep)
+
+        found = []
+        # Half precision would swamp errors this small.
+        with torch.autocast(self.scorer.device.type, enabled=False):
+            for pair in range(len(images)):
+                first, second = (self.scorer.encode(observe(pair, side)) for side in (0, 1))
+                found.append(self.scorer.compare(first, second))
+        frame = first.observation.frame
+        # Tied to the images, so that backward() works even when no pair matched.
+        zero = (images[:, :, 0, 0, 0] * 0.0).sum().to(frame.pixels)
+        blank = zero.new_zeros(2, frame.height, frame.width)
+        score = torch.stack([zero + torch.nan if f.score is None else f.score for f in found])
+        moved = zero.new_tensor([f.status != "static" for f in found])
+        return BatchScore(
+            score=score,
+            loss=(score.nan_to_num(1.0) * moved).sum() / moved.sum().clamp(min=1),
+            status=[f.status for f in found],
+            overlap=zero.new_tensor([f.overlap for f in found]),
+            motion=zero.new_tensor([torch.nan if f.motion is None else f.motion for f in found]),
+            error=torch.stack([blank if f.score is None else torch.stack(self.scorer.errors(f)) for f in found]),
+            mask=torch.stack(
+                [blank.bool() if f.score is None else torch.stack([a.mask for a in f.directions]) for f in found]
+            ),
+        )

@@ -1,0 +1,65 @@
+"""Which frames of a sequence are compared, and which frames stand out."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar, get_args
+
+import numpy as np
+
+from covis.consistency.results import PairScore
+from covis.runtime.errors import CovisError
+from covis.runtime.limits import MAX_HELD_FRAMES, require_at_most
+
+Item = TypeVar("Item")
+Mode = Literal["neighbours", "first", "all"]
+
+
+@dataclass(frozen=True)
+class Pairing:
+    mode: Mode = "neighbours"
+    gap: int = 1
+
+    def __post_init__(self) -> None:
+        if self.mode not in get_args(Mode):
+            raise CovisError(f"unknown pairing {self.mode!r}: choose from {', '.join(get_args(Mode))}")
+        if self.gap < 1 or (self.gap > 1 and self.mode != "neighbours"):
+            raise CovisError("the gap must be 1 or more, and applies only to pairing by neighbours")
+        require_at_most(self.gap, MAX_HELD_FRAMES, "the gap")
+
+    def count(self, frames: int) -> int:
+        if self.mode == "all":
+            require_at_most(frames, MAX_HELD_FRAMES, "frames to compare in all pairs")
+            return frames * (frames - 1) // 2
+        return max(frames - self.gap, 0)
+
+    def __call__(self, items: Iterable[Item]) -> Iterator[tuple[tuple[int, Item], tuple[int, Item]]]:
+        """Numbered pairs from one pass over `items`, holding only those that are still needed."""
+        held: deque[tuple[int, Item]] = deque()
+        for current in enumerate(items):
+            if self.mode != "neighbours":
+                yield from ((earlier, current) for earlier in held)
+            elif len(held) == self.gap:
+                yield held.popleft(), current
+            if self.mode != "first" or not held:
+                held.append(current)
+                require_at_most(len(held), MAX_HELD_FRAMES, "frames to compare in all pairs")
+
+
+def find_outliers(pairs: Sequence[PairScore], frames: int) -> list[int]:
+    """Frames whose best partners agree with them far worse than is usual in the sequence.
+
+    Only the best partners count, because distant frames of a long path disagree with every frame. From five frames
+    up it is the second best, so that two odd frames cannot vouch for each other.
+    """
+    scores = np.full((frames, frames), np.inf)
+    for pair in pairs:
+        if pair.status != "static":
+            scores[pair.first, pair.second] = scores[pair.second, pair.first] = pair.counted_score
+    best = np.sort(scores, axis=1)[:, int(frames >= 5)]
+    known = np.isfinite(best)
+    if not known.any():
+        return []
+    usual = np.median(best[known])
+    limit = min(max(2 * usual, usual + 5 * np.median(np.abs(best[known] - usual))), (usual + 1) / 2)
+    return np.flatnonzero(known & (best > limit)).tolist()

@@ -1,0 +1,102 @@
+"""The metric: features, an aligner and a distance, averaged over the overlap and over the directions."""
+
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from covis.consistency.aligners.interface import Aligned, Encoded
+from covis.consistency.background import without_background
+from covis.consistency.filters import Planes
+from covis.consistency.method import VERSIONS, Method
+from covis.consistency.observation import Observation
+from covis.consistency.point_render import Raster
+from covis.consistency.results import Header
+from covis.runtime.errors import CovisError
+from covis.runtime.limits import MIN_SCORE_SIZE, require_at_least
+from covis.stereo.interface import Status
+
+
+@dataclass(frozen=True)
+class Comparison:
+    status: Status
+    score: Float[Tensor, ""] | None
+    overlap: float
+    motion: float | None
+    directions: tuple[Aligned, ...]
+    measures: list[Planes]
+    """The distance's values in each direction, not masked."""
+
+
+class Scorer(nn.Module):
+    """Frames are encoded one at a time, so that no score depends on what else is in a batch."""
+
+    _anchor: Tensor
+
+    def __init__(self, method: Method, size: int | None, raster: Raster | None = None) -> None:
+        """With no `size`, frames are taken as they are and their motion is not measured."""
+        super().__init__()
+        require_at_least(MIN_SCORE_SIZE if size is None else size, MIN_SCORE_SIZE, "the size")
+        self.method, self.size = method.resolved(), size
+        self.aligner = self.method.make_aligner(raster or Raster(), measure_motion=size is not None)
+        self.features, self.distance = self.method.make_features(), self.method.make_distance()
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    @property
+    def header(self) -> Header:
+        m = self.method
+        return Header(
+            preset=m.preset,
+            preset_version=VERSIONS[m.preset],
+            size=self.size,
+            backbone=m.backbone,
+            features=m.features,
+            upsampler=m.upsampler,
+            distance=m.distance,
+            bfloat16=m.bfloat16,
+            higher_is_better=self.distance.higher_is_better,
+            unmatched_score=1.0 if m.rigid and m.distance == "cosine" else None,
+        )
+
+    def encode(self, observation: Observation) -> Encoded:
+        if self.size is None:
+            frame = observation.frame
+        elif self.method.rigid:
+            observation = observation.resized(self.size)
+            frame = without_background(observation.frame)
+        elif observation.camera is None and observation.keep is None:
+            frame = observation.resized(self.size).frame.centre_square()
+        else:
+            raise CovisError(f"the preset {self.method.preset} takes no cameras, depths or masks")
+        frame = replace(frame, pixels=frame.image.to(self.device))
+        return self.aligner.encode(replace(observation, frame=frame), self.features(frame))
+
+    def compare(self, first: Encoded, second: Encoded) -> Comparison:
+        alignment = self.aligner.align(first, second)
+        directions, measures = (
+            alignment.directions,
+            [self.distance.measure(aligned) for aligned in alignment.directions],
+        )
+        if not directions or (alignment.status == "ok" and not all(aligned.overlap for aligned in directions)):
+            return Comparison("unmatched", None, 0.0, None, directions, measures)
+        means = [
+            (values.mean(0) * a.mask).sum() / a.mask.sum().clamp(min=1)
+            for values, a in zip(measures, directions, strict=True)
+        ]
+        score = self.distance.finish(torch.stack(means)).mean()
+        return Comparison(
+            alignment.status, score, fmean(a.overlap for a in directions), alignment.motion, directions, measures
+        )
+
+    def errors(self, found: Comparison) -> list[Float[Tensor, "height width"]]:
+        """For each direction: 0 is good, 1 is bad, and what was not compared is 0."""
+        return [
+            self.distance.as_error(values).mean(0) * a.mask
+            for values, a in zip(found.measures, found.directions, strict=True)
+        ]

@@ -1,0 +1,45 @@
+"""Depth from one image, by any depth model of the transformers library."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from covis.runtime.device import choose_device
+from covis.runtime.errors import CovisError, first_line, import_extra
+
+
+class DepthModel:
+    def __init__(self, name: str | Path) -> None:
+        """`name` is a hub id or a folder. Code that comes with a model is never run."""
+        transformers = import_extra("transformers", "depth", "a depth model")
+        try:
+            self._processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            network = transformers.AutoModelForDepthEstimation.from_pretrained(name, trust_remote_code=False)
+        except Exception as error:  # A missing folder, a failed download and a wrong architecture each raise their own.
+            raise CovisError(f"cannot load the depth model {name}: {first_line(error)}") from error
+        self.name = str(name)
+        self._network = network.to(choose_device(), torch.float32).eval().requires_grad_(False)
+        default = "relative" if network.config.model_type == "dpt" else "metric"
+        self.relative: bool = getattr(network.config, "depth_estimation_type", default) == "relative"
+        """Relative models give inverse depth, up to a scale and a shift. Metric ones give depth."""
+
+    def __call__(self, image: Float[Tensor, "3 height width"]) -> Float[Tensor, "height width"]:
+        """The model's own output, with gradients. The processor has none, so only its size and statistics are used."""
+        processor, size = self._processor, image.shape[1:]
+        blank = np.zeros((*size, 3), np.uint8)
+        wanted = processor(images=blank, return_tensors="pt")["pixel_values"].shape[2:]
+        pixels = F.interpolate(image[None].to(self._network.device), wanted, mode="bicubic")
+        if getattr(processor, "do_normalize", False):
+            mean, deviation = (
+                pixels.new_tensor(values).view(-1, 1, 1) for values in (processor.image_mean, processor.image_std)
+            )
+            pixels = (pixels - mean) / deviation
+        predicted = self._network(pixel_values=pixels).predicted_depth
+        return F.interpolate(predicted[:, None], size, mode="bilinear")[0, 0].to(image.device)
+
+    def inverse_depth(self, image: Float[Tensor, "3 height width"]) -> Float[Tensor, "height width"]:
+        return self(image) if self.relative else 1 / self(image).clamp(min=1e-6)

@@ -1,0 +1,1 @@
+"""Strategies that add, remove and fade Gaussians during training."""

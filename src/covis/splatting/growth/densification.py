@@ -1,0 +1,107 @@
+"""The adaptive density control of 3DGS, with the additions of FSGS."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from jaxtyping import Bool, Float
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from covis.geometry.gaussians import Gaussians
+from covis.runtime.limits import MAX_GAUSSIANS
+from covis.splatting.evidence import Evidence
+from covis.splatting.field import Field
+from covis.splatting.recipe import Growth, Step
+from covis.splatting.start.clouds import nearest_three
+
+_EVERY, _RESET_EVERY, _RECOVERY = 100, 3000, 400
+_FAINT = 0.005
+
+
+@dataclass(frozen=True)
+class Densification:
+    """Times are shares of the run, so that a shortened run keeps its phases. Lengths are in scene extents."""
+
+    threshold: float
+    begins: float
+    ends: float
+    first_reset: float
+    reset_cap: float
+    delete_large_after: float = math.inf
+    split_isolated: bool = False
+    unpool_until: float = 0.0
+
+    def __call__(self, evidence: Evidence) -> Growth:
+        return _Densifier(self, evidence.extent)
+
+
+class _Densifier(Growth):
+    def __init__(self, settings: Densification, extent: float) -> None:
+        self._settings, self._extent = settings, extent
+        self._statistics: dict[Field, Float[Tensor, "2 n"]] = {}
+
+    def before_backward(self, step: Step) -> None:
+        for drawn in step.renderings:
+            drawn.screen.retain_grad()
+
+    def after_update(self, step: Step) -> None:
+        settings = self._settings
+        if step.share >= settings.ends:
+            return
+        since_reset = step.number - round(settings.first_reset * step.total)
+        to_device_units = torch.tensor([step.view.camera.width / 2, step.view.camera.height / 2])
+        for field, drawn in zip(step.fields, step.renderings, strict=True):
+            assert drawn.screen.grad is not None
+            pulls, sightings = self._statistics.setdefault(field, torch.zeros(2, len(field.gaussians)))
+            pulls += torch.hypot(*(drawn.screen.grad[:, :2] * to_device_units).T)
+            sightings += drawn.visible
+            if step.share > settings.begins and step.number % _EVERY == 0:
+                self._grow(field, pulls >= settings.threshold * sightings.clamp(min=1), step)
+                del self._statistics[field]
+            if since_reset >= 0 and since_reset % _RESET_EVERY == 0 and step.total - step.number >= _RECOVERY:
+                field.cap_opacity(settings.reset_cap)
+
+    def _grow(self, field: Field, pulled: Bool[Tensor, " n"], step: Step) -> None:
+        settings, old = self._settings, field.gaussians
+        sizes = old.log_scales.amax(1).exp() / self._extent
+        pulled &= len(old) + pulled.cumsum(0) <= MAX_GAUSSIANS
+        split = pulled & (sizes > 0.01)
+        new = [old.map(lambda tensor: tensor[pulled & ~split])]
+        huge = (sizes > 1).nonzero()[:, 0]
+        if len(huge) and settings.split_isolated:
+            # Published as 10 and 5 extents in COLMAP's units, in which an extent is about 5, against a squared length.
+            squared, neighbours = map(torch.from_numpy, nearest_three(old.means.numpy(), old.means[huge].numpy()))
+            split[huge[squared > 2 * self._extent**2]] = True
+            if step.share < settings.unpool_until:
+                lonely = squared > self._extent**2
+                new.append(_unpooled(old, huge[lonely], neighbours[lonely]))
+        new += [_sampled(old.map(lambda tensor: tensor[split]), step) for _ in range(2)]
+        field.edit(~split, Gaussians.join(*new))
+
+        keep = field.gaussians.opacity_logits.sigmoid() >= _FAINT
+        if step.share > settings.delete_large_after:
+            keep &= field.gaussians.log_scales.amax(1).exp() <= 0.1 * self._extent
+        field.edit(keep)
+
+
+def _sampled(parents: Gaussians, step: Step) -> Gaussians:
+    if not len(parents):
+        return parents
+    offsets = step.random.normal(size=(len(parents), 3)) * parents.log_scales.exp().numpy()
+    offsets = Rotation.from_quat(parents.quaternions.numpy(), scalar_first=True).apply(offsets)
+    return replace(
+        parents, means=parents.means + torch.from_numpy(offsets).float(), log_scales=parents.log_scales - math.log(1.6)
+    )
+
+
+def _unpooled(old: Gaussians, sources: Tensor, neighbours: Tensor) -> Gaussians:
+    """A grey, unrotated copy of each neighbour, halfway to it."""
+    copies = old.map(lambda tensor: tensor[neighbours.flatten()])
+    return replace(
+        copies,
+        means=(copies.means + old.means[sources.repeat_interleave(3)]) / 2,
+        quaternions=torch.tensor([1.0, 0, 0, 0]).repeat(len(copies), 1),
+        sh_dc=0 * copies.sh_dc,
+        sh_rest=0 * copies.sh_rest,
+    )

@@ -1,0 +1,34 @@
+"""The default recipe: a dense covisibility-guided start, and regularisers in place of densification."""
+
+from collections.abc import Collection
+
+from covis.splatting.evidence import Evidence
+from covis.splatting.growth.fading import Fading
+from covis.splatting.growth.size_limit import SizeLimit
+from covis.splatting.recipe import Recipe
+from covis.splatting.start.dense import DenseStart
+from covis.splatting.terms.smoothness import DepthSmoothness
+
+
+def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
+    views = min(len(evidence.views), 48)
+    return Recipe(
+        start=DenseStart(90_000 + 5_000 * views, "single-view" not in without, "edge-fill" not in without),
+        steps=1100 + 60 * views,
+        rates={
+            "means": 0.6 * evidence.pixel_size,
+            "log_scales": 0.04,
+            "quaternions": 3e-3,
+            "opacity_logits": 0.05,
+            "sh_dc": 1e-2,
+            "sh_rest": 5e-4,
+        },
+        final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
+        sh_degree=1,
+        sh_interval=0.3,
+        coarse_share=0.6,
+        dropout=0.0 if "dropout" in without else 0.2,
+        random_background=True,
+        terms=[] if "smoothness" in without else [DepthSmoothness(0.3)],
+        growth=[SizeLimit(20), Fading(1.0 if "fading" in without else 0.99, faint=0.03)],
+    )

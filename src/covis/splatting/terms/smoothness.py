@@ -1,0 +1,37 @@
+"""Depth should change little where colour does."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from torch import Tensor
+
+from covis.formats.frames import Frame
+from covis.geometry.gaussians import Gaussians
+from covis.splatting.evidence import Evidence
+from covis.splatting.recipe import Step, Term
+
+_EDGE = 0.05
+
+
+@dataclass(frozen=True)
+class DepthSmoothness:
+    weight: float
+
+    def __call__(self, evidence: Evidence, start: Gaussians) -> Term:
+        scale = evidence.median_depth
+
+        @cache
+        def links(frame: Frame) -> list[Tensor]:
+            changes = (frame.image.diff(dim=axis).abs().mean(0) for axis in (1, 2))
+            return [(change / -_EDGE).exp() * self.weight / change.numel() for change in changes]
+
+        def loss(step: Step) -> Tensor:
+            drawn = step.renderings[0]
+            inverse_depth = drawn.alpha / (drawn.depth / scale + 1e-3)
+            down, across = links(step.view.frame)
+            return (
+                inverse_depth.diff(dim=0).abs().flatten() @ down.flatten()
+                + inverse_depth.diff(dim=1).abs().flatten() @ across.flatten()
+            )
+
+        return loss

@@ -1,0 +1,150 @@
+"""From two-view geometry to a dense warp, with occlusion decided by geometry alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Float, Float32
+
+from covis.geometry.camera import inside, pixel_centres
+from covis.geometry.epipolar import PlaneParallax
+from covis.geometry.sampling import distance, sample
+from covis.runtime.lanes import WIDTH
+from covis.stereo.costs import Plane
+from covis.stereo.filling import drop_specks, smooth
+from covis.stereo.interface import Mask, Warp
+from covis.stereo.keypoints import Matches, typical_values
+from covis.stereo.picture import Picture
+from covis.stereo.sweep import SweepSettings, sweep
+
+Positions = Float32[np.ndarray, "height width 2"]
+Span = Float[np.ndarray, "2"]
+
+_SWEEP = SweepSettings(paths=4, step_penalty=0.3, jump_penalty=3.0)
+_SEARCH = 0.2  # How far beyond the sparse matches the survey looks, as a share of the image's long side.
+_MAX_PLANES = 160
+_MAX_COST = 0.4
+_ROUND_TRIP = 1.5
+_SPECK, _COARSE_SPECK = 100, 30
+_REACH = 8
+
+
+@dataclass(frozen=True)
+class Direction:
+    """From one view towards another."""
+
+    own: Picture
+    other: Picture
+    geometry: PlaneParallax
+    matches: Matches
+
+    @cached_property
+    def parallax(self) -> np.ndarray:
+        return self.geometry.parallax(self.matches[:, 0], self.matches[:, 1])
+
+    @cached_property
+    def pixel(self) -> float:
+        """The change of ρ that moves the faster parts of the view by one pixel. Zero if the camera only turned."""
+        places = np.concatenate(
+            [pixel_centres(*self.own.shape)[4::8, 4::8][self.own.mask[4::8, 4::8]], self.matches[:, 0]]
+        )
+        speed = float(np.quantile(self.geometry.speed(places, np.full(len(places), np.median(self.parallax))), 0.9))
+        return 1 / speed if speed else 0.0
+
+    def coarse(self) -> "Direction":
+        scales = np.array([np.divide(picture.coarse.shape, picture.shape)[::-1] for picture in (self.own, self.other)])
+        return Direction(self.own.coarse, self.other.coarse, self.geometry.scaled(*scales), self.matches * scales)
+
+    def land(self, parallax: Plane) -> Positions:
+        return self.geometry.warp(pixel_centres(*self.own.shape), parallax)
+
+
+@dataclass(frozen=True)
+class Partial:
+    """ρ, where it was matched."""
+
+    parallax: Plane
+    matched: Mask
+    confidence: Plane
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a wide sweep of small images says about one geometry."""
+
+    directions: tuple[Direction, Direction]
+    spans: list[Span]
+    """The range of ρ in each direction. Sparse matches alone miss near, plain objects."""
+    agreement: float
+
+
+def survey(directions: tuple[Direction, Direction]) -> Survey:
+    spans = [np.quantile(typical_values(d.matches[:, 0], d.parallax, 3), [0.005, 0.995]) for d in directions]
+    wide = [_grown(span, _SEARCH * max(d.own.shape) * d.pixel) for d, span in zip(directions, spans, strict=True)]
+    coarse = [direction.coarse() for direction in directions]
+    swept = _sweep_both(coarse, wide, _COARSE_SPECK)
+    for direction, span, found in zip(directions, spans, swept, strict=True):
+        if found.matched.any():
+            low, high = np.quantile(found.parallax[found.matched], [0.002, 0.998])
+            span[:] = min(low, span[0]), max(high, span[1])
+        span[:] = _grown(span, 0.1 * (span[1] - span[0]) + 3 * direction.pixel)
+    shares = [d.own.share_of_texture(found.confidence) for d, found in zip(coarse, swept, strict=True)]
+    return Survey(directions, spans, sum(shares) / 2)
+
+
+def dense_warps(surveyed: Survey) -> tuple[Warp, Warp]:
+    return complete_warps(surveyed.directions, _sweep_both(surveyed.directions, surveyed.spans, _SPECK))
+
+
+def complete_warps(directions: tuple[Direction, Direction], swept: Sequence[Partial]) -> tuple[Warp, Warp]:
+    positions = [
+        direction.land(_completed(direction, found)) for direction, found in zip(directions, swept, strict=True)
+    ]
+    warps = []
+    for direction, found, there, back, opposite in zip(
+        directions, swept, positions, positions[::-1], swept[::-1], strict=True
+    ):
+        # A pixel is occluded if it lands on a surface that is matched to some other pixel. Foreign content fails to
+        # match in both views, so it stays in. One false match inside it could mislead a fill that follows the
+        # image's edges, so a fill that ignores them has to agree.
+        blind = direction.land(smooth(found.parallax, found.matched, None, _REACH))
+        occluded = ~found.matched & sample(opposite.matched, there) & ~_returns(there, back)
+        occluded &= sample(opposite.matched, blind) | ~inside(blind, *direction.other.shape)
+        warps.append(
+            Warp(there, direction.own.mask & inside(there, *direction.other.shape), occluded, found.confidence)
+        )
+    return warps[0], warps[1]
+
+
+def _grown(span: Span, margin: float) -> Span:
+    return span + np.array([-margin, margin])
+
+
+def _sweep_both(directions: Sequence[Direction], spans: Sequence[Span], speck: int) -> list[Partial]:
+    results = []
+    for direction, (low, high) in zip(directions, spans, strict=True):
+        wanted = (high - low) / direction.pixel if direction.pixel else 1
+        most = np.clip(0.4 * max(direction.own.shape), 48, _MAX_PLANES)
+        planes = WIDTH * int(np.ceil(np.clip(wanted, 1, most) / WIDTH))
+        others = [(direction.other.texture, direction.geometry)]
+        results.append(sweep(direction.own.texture, others, low, (high - low) / planes, planes, _SWEEP))
+    landed = [direction.land(parallax) for direction, (parallax, _) in zip(directions, results, strict=True)]
+    swept = []
+    for direction, (parallax, cost), there, back in zip(directions, results, landed, landed[::-1], strict=True):
+        matched = _returns(there, back) & (cost < _MAX_COST) & direction.own.mask
+        matched = drop_specks(
+            matched & inside(there, *direction.other.shape) & sample(direction.other.mask, there), speck
+        )
+        swept.append(Partial(parallax, matched, matched * (1 - cost).clip(max=1)))
+    return swept
+
+
+def _returns(there: Positions, back: Positions) -> Mask:
+    return distance(sample(back, there, nearest=True), pixel_centres(*there.shape[:2])) < _ROUND_TRIP
+
+
+def _completed(direction: Direction, found: Partial) -> Plane:
+    """Unmatched pixels continue the surfaces around them: the sweep's best guess would hide their error."""
+    weights = found.matched * (direction.own.texture.strength + np.float32(0.01))
+    return np.where(found.matched, found.parallax, smooth(found.parallax, weights, direction.own.image, _REACH))

@@ -1,0 +1,63 @@
+"""Sparse matches between descriptors: SIFT's, or a network's tokens."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, UInt8
+from scipy.spatial import KDTree
+
+from covis.geometry.camera import pixel_centres
+
+Matches = Float[np.ndarray, "n 2 2"]
+"""For each match, its position in the first view and in the second."""
+_MAX_KEYPOINTS = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Keypoints:
+    positions: Float[np.ndarray, "n 2"]
+    descriptors: Float[np.ndarray, "n channels"]
+    """Of unit length."""
+
+    @staticmethod
+    def sift(grey: UInt8[np.ndarray, "height width"], mask: Bool[np.ndarray, "height width"]) -> "Keypoints":
+        """RootSIFT, with a low contrast threshold for weak texture."""
+        detector = cv2.SIFT_create(
+            _MAX_KEYPOINTS, contrastThreshold=0.01, edgeThreshold=15, enable_precise_upscale=True
+        )
+        points, descriptors = detector.detectAndCompute(grey, mask.view(np.uint8))
+        if not points:
+            return Keypoints(np.empty((0, 2)), np.empty((0, 128), np.float32))
+        return Keypoints(
+            cv2.KeyPoint_convert(points) + 0.5, np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-9))
+        )
+
+    @staticmethod
+    def grid(tokens: Float[np.ndarray, "channels rows columns"], mask: Bool[np.ndarray, "height width"]) -> "Keypoints":
+        rows, columns = tokens.shape[1:]
+        positions = pixel_centres(rows, columns) * [mask.shape[1] / columns, mask.shape[0] / rows]
+        content = cv2.resize(mask.astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA) > 0.3
+        descriptors = tokens[:, content].T
+        return Keypoints(positions[content], descriptors / np.linalg.norm(descriptors, axis=1, keepdims=True))
+
+
+def mutual_matches(first: Keypoints, second: Keypoints, ratio: float) -> Matches:
+    """Mutual nearest neighbours that are nearer than `ratio` times the runner-up."""
+    if min(len(first.positions), len(second.positions)) < 2:
+        return np.empty((0, 2, 2))
+    similarity = (torch.from_numpy(first.descriptors) @ torch.from_numpy(second.descriptors).T).numpy()
+    rows, nearest = np.arange(len(similarity)), similarity.argmax(1)
+    best = similarity[rows, nearest]
+    mutual = best >= similarity.max(0)[nearest]
+    similarity[rows, nearest] = -1
+    keep = mutual & (1 - best <= ratio**2 * (1 - similarity.max(1)))
+    return np.stack([first.positions[keep], second.positions[nearest[keep]]], axis=1).astype(np.float64)
+
+
+def typical_values(
+    pixels: Float[np.ndarray, "n 2"], values: Float[np.ndarray, " n"], count: int
+) -> Float[np.ndarray, " n"]:
+    """The median over each match's nearest `count`: a wrong match that fits its epipolar line stands alone."""
+    return np.median(values[KDTree(pixels).query(pixels, k=count)[1]], axis=1)

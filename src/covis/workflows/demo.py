@@ -1,0 +1,58 @@
+"""Both main jobs on a real photo pair."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from covis.consistency.results import PairScore
+from covis.formats.clips import PathName
+from covis.formats.frames import as_frame, to_bytes
+from covis.formats.images import write_image
+from covis.geometry.paths import interpolate
+from covis.report.pictures import Picture, error_picture, side_by_side
+from covis.runtime.files import claim_folder, write_text
+from covis.splatting.raster.render import render
+from covis.workflows.samples import BASELINE, motorcycle_photos, motorcycle_views
+from covis.workflows.score import score
+from covis.workflows.splat import RESULTS, SplatResult, splat
+
+_SIZE, _STEPS = 560, 300
+_NOTES = "about-this-demo.txt"
+_ABOUT = """Made by `covis demo` from the Middlebury motorcycle pair (Scharstein et al. 2014).
+Running it again replaces these files.
+
+error-map.png  Top: the real pair, and the error in its second photo. Bottom: the same with a cat pasted in.
+               Black is consistent, bright is not, and slate blue is seen by one photo only.
+new-view.png   The splat, seen from a place where neither photo was taken.
+scene.ply      The splat, for any 3D Gaussian Splatting viewer.
+"""
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    real: PairScore
+    tampered: PairScore
+    splat: SplatResult
+
+
+def demo(out: PathName = "covis-demo") -> DemoResult:
+    out = Path(out)
+    claim_folder(out, ("error-map.png", "new-view.png", *RESULTS), overwrite=(out / _NOTES).exists())
+    write_text(out / _NOTES, _ABOUT)
+    left, right, tampered = motorcycle_photos()
+    (real_score, real_row), (tampered_score, tampered_row) = _score(left, right), _score(left, tampered)
+    write_image(out / "error-map.png", np.vstack([real_row, tampered_row]))
+
+    built = splat(motorcycle_views(), out, steps=_STEPS, size=_SIZE, overwrite=True)
+    between = interpolate(built.views[0].camera, built.views[1].camera, 0.5)
+    raised = between.placed(between.rotation, between.position + BASELINE * np.array([0, -0.4, 1]))
+    write_image(out / "new-view.png", to_bytes(render(built.gaussians, raised).colour))
+    return DemoResult(real_score, tampered_score, built)
+
+
+def _score(first: Picture, second: Picture) -> tuple[PairScore, Picture]:
+    (pair,) = score([first, second], keep_maps=True).sequences[0].pairs
+    height, width = pair.maps[1].error.shape
+    small = [to_bytes(as_frame("photo", image).resized(width, height).image) for image in (first, second)]
+    return pair, side_by_side([*small, error_picture(small[1], pair.maps[1])])

@@ -1,0 +1,44 @@
+"""Test views, by the sparse-view benchmark protocol."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from torch import Tensor
+
+from covis.formats.frames import as_frame, to_bytes
+from covis.formats.images import write_image
+from covis.formats.posed import View
+from covis.geometry.gaussians import Gaussians
+from covis.quality.lpips import Lpips
+from covis.quality.psnr import psnr
+from covis.quality.ssim import ssim
+from covis.runtime.device import choose_device
+from covis.runtime.progress import track
+from covis.splatting.raster.render import render
+
+Measures = Mapping[str, Callable[[Tensor, Tensor], Tensor]]
+
+
+def quality_measures(lpips: bool) -> Measures:
+    """The protocol feeds LPIPS images in [0, 1], not the [−1, 1] that it expects. Published figures rest on that."""
+    measures = {"psnr": psnr, "ssim": ssim}
+    return {**measures, "lpips": Lpips.vgg()} if lpips else measures
+
+
+def picture_names(views: Sequence[View]) -> list[str]:
+    stems = [Path(view.frame.name).stem for view in views]
+    return [f"{stem}.png" if stems.count(stem) == 1 else f"{stem}-{index}.png" for index, stem in enumerate(stems)]
+
+
+def evaluate(gaussians: Gaussians, views: Sequence[View], measures: Measures, folder: Path) -> dict[str, float]:
+    """Writes each render to `folder`. Both images are compared in 8 bits, on black, with no colour correction."""
+    scores: dict[str, list[float]] = {}
+    for view, name in zip(track(views, "Rendering test views"), picture_names(views), strict=True):
+        drawn = to_bytes(render(gaussians, view.camera).colour)
+        write_image(folder / name, drawn)
+        truth = view.frame.image if view.frame.mask is None else view.frame.image * view.frame.mask
+        images = [as_frame(name, pixels).image.to(choose_device()) for pixels in (drawn, to_bytes(truth))]
+        for kind, measure in measures.items():
+            scores.setdefault(kind, []).append(measure(*images).item())
+    return {kind: fmean(values) for kind, values in scores.items()}

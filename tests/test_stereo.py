@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import skimage.data
+from synthetic import camera_at, photograph
+
+from covis.formats.frames import as_frame
+from covis.geometry.camera import inside, pixel_centres
+from covis.geometry.sampling import distance, sample
+from covis.runtime.errors import CovisError
+from covis.stereo.builtin import BuiltinStereo
+from covis.stereo.filling import smooth
+
+stereo = BuiltinStereo()
+
+
+def encode(image):
+    return stereo.encode(as_frame("view", image))
+
+
+@pytest.mark.parametrize("posed", [False, True])
+@pytest.mark.parametrize(
+    ("moved", "card"),
+    [
+        ({"x": 0.3}, True),
+        ({"y": 0.2, "roll": 15}, True),
+        ({"z": 0.5}, True),
+        ({"yaw": 8}, True),
+        ({"zoom": 1.3}, True),
+        ({"x": 0.4}, False),
+        ({"x": 1.5, "z": 0.3, "yaw": 25}, True),
+        ({"x": 0.2, "size": (200, 200)}, True),
+    ],
+    ids=str,
+)
+def test_the_warp_is_within_a_pixel_for_every_kind_of_motion(moved, card, posed):
+    cameras = camera_at(), camera_at(**moved)
+    (first, depth), (second, other_depth) = (photograph(camera, card) for camera in cameras)
+    match = stereo.match(encode(first), encode(second), cameras if posed else None)
+    truth, z = cameras[1].project(cameras[0].unproject(pixel_centres(*depth.shape), depth))
+    visible = inside(truth, *other_depth.shape) & (sample(other_depth, truth, nearest=True) > 0.95 * z)
+    assert match.status == "ok"
+    assert (distance(match.warps[0].positions, truth)[visible] < 1).mean() > 0.8
+    assert match.warps[0].covisible[visible].mean() > 0.93
+
+
+def test_hidden_pixels_are_occluded_and_foreign_ones_are_not():
+    cameras = camera_at(), camera_at(x=0.6)
+    (first, depth), (second, other_depth) = map(photograph, cameras)
+    second[5:45, 100:150] = skimage.data.chelsea()[100:140, 150:200]
+    forward, backward = stereo.match(encode(first), encode(second)).warps
+    truth, z = cameras[1].project(cameras[0].unproject(pixel_centres(*depth.shape), depth))
+    hidden = inside(truth, *depth.shape) & (sample(other_depth, truth, nearest=True) < 0.9 * z)
+    assert forward.occluded[hidden].mean() > 0.6
+    assert backward.covisible[5:45, 100:150].mean() > 0.9
+
+
+@pytest.mark.parametrize("size", [(256, 192), (64, 64), (700, 64)])
+def test_noise_and_blank_frames_are_unmatched(size):
+    rng = np.random.default_rng(0)
+    noise, other_noise = rng.integers(0, 256, (2, size[1], size[0], 3), np.uint8)
+    photo = photograph(camera_at(size=size))[0]
+    for first, second in ((noise, other_noise), (photo, noise), (photo, 0 * photo), (0 * photo, 0 * photo + 90)):
+        assert stereo.match(encode(first), encode(second)).status == "unmatched"
+
+
+def test_depth_maps_and_covisibility_from_known_cameras():
+    cameras = [camera_at(x=x) for x in (-0.4, 0, 0.4)]
+    images, depths = zip(*map(photograph, cameras), strict=True)
+    found = stereo.depths([encode(image) for image in images], cameras)
+    for result, truth in zip(found, depths, strict=True):
+        assert (np.abs(result.depth / truth - 1) < 0.03).mean() > 0.7
+    assert not any(mask[:, :12].any() for mask in found[0].seen_by.values())
+    assert all(found[1].seen_by[other][70:120, 100:150].mean() > 0.8 for other in (0, 2))
+
+
+@pytest.mark.parametrize("claimed", [{"y": 0.4}, {"yaw": 5}])
+def test_cameras_that_do_not_fit_the_images_are_refused(claimed):
+    views = [encode(photograph(camera_at(x=x))[0]) for x in (0, 0.4)]
+    with pytest.raises(CovisError, match="cameras"):
+        stereo.depths(views, [camera_at(), camera_at(**claimed)])
+
+
+def test_filling_stops_at_edges():
+    guide = np.zeros((20, 40, 3), np.float32)
+    guide[:, 10:] = 1
+    values = np.full((20, 40), np.nan, np.float32)
+    values[:, 0], values[:, -1] = 1, 5
+    np.testing.assert_allclose(smooth(values, np.isfinite(values), guide, 20), 1 + 4 * guide[..., 0], atol=0.3)
