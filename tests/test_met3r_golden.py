@@ -26,6 +26,7 @@ from covis.consistency.point_render import Raster, draw_points, estimate_focal
 from covis.formats.frames import as_frame
 from covis.networks.dino import Dino
 from covis.networks.mast3r import Mast3r, PointMap
+from covis.networks.transformer import Linear
 from covis.networks.weights import load_into, read_tensors
 from covis.stereo.reciprocal import reciprocal_matches, two_way_matches
 
@@ -124,7 +125,9 @@ def test_reciprocal_matches():
 
 
 @pytest.mark.parametrize(("case", "step"), [("wide", 1), ("portrait", 1), ("square256", 4), ("square224", 4)])
-def test_dino_tokens(case, step):
+@pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
+def test_dino_tokens(case, step, onednn, monkeypatch):
+    monkeypatch.setattr(Linear, "use_onednn", onednn)
     assert_relative(
         Dino.pretrained()(frames(case)[0].image[None])[0, ::step], golden("features")[f"{case}_tokens"], 1e-4
     )

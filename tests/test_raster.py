@@ -49,8 +49,10 @@ def test_values_and_gradients_match_the_twin(seed, scene, degree):
     gaussians, camera = random_scene(seed, **scene)
     ours = gaussians.map(lambda tensor: tensor.clone().requires_grad_())
     twin = gaussians.map(lambda tensor: tensor.double().requires_grad_())
-    drawn = render(ours, camera, near=0.3, sh_degree=degree)
-    expected = render_reference(twin, camera, 0.3, degree)
+    background = torch.tensor([0.9, 0.1, 0.5]) * (seed % 2)
+    drawn = render(ours, camera, near=0.3, sh_degree=degree, background=background)
+    colour, depth, alpha = render_reference(twin, camera, 0.3, degree)
+    expected = colour + (1 - alpha) * background[:, None, None], depth, alpha
     assert expected[2].max() > 0.2
     generator = torch.manual_seed(seed)
     our_loss = twin_loss = 0

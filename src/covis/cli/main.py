@@ -16,6 +16,7 @@ from covis.runtime.errors import CovisError
 def main(arguments: Sequence[str] | None = None) -> int:
     # Spinning OpenMP threads make torch many times slower beside any other busy thread or process.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors then take far fewer page faults.
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

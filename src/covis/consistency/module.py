@@ -63,7 +63,7 @@ class Consistency(nn.Module):
         # Half precision would swamp errors this small.
         with torch.autocast(self.scorer.device.type, enabled=False):
             for pair in range(len(images)):
-                first, second = (self.scorer.encode(observe(pair, side)) for side in (0, 1))
+                first, second = (self.scorer.encode(self.scorer.fit(observe(pair, side))) for side in (0, 1))
                 found.append(self.scorer.compare(first, second))
         frame = first.observation.frame
         # Tied to the images, so that backward() works even when no pair matched.

@@ -64,17 +64,20 @@ class Scorer(nn.Module):
             unmatched_score=1.0 if m.rigid and m.distance == "cosine" else None,
         )
 
-    def encode(self, observation: Observation) -> Encoded:
+    def fit(self, observation: Observation) -> Observation:
+        """At the working size."""
         if self.size is None:
-            frame = observation.frame
-        elif self.method.rigid:
-            observation = observation.resized(self.size)
-            frame = without_background(observation.frame)
-        elif observation.camera is None and observation.keep is None:
-            frame = observation.resized(self.size).frame.centre_square()
-        else:
+            return observation
+        observation = observation.resized(self.size)
+        if self.method.rigid:
+            return replace(observation, frame=without_background(observation.frame))
+        if observation.camera is not None or observation.keep is not None:
             raise CovisError(f"the preset {self.method.preset} takes no cameras, depths or masks")
-        frame = replace(frame, pixels=frame.image.to(self.device))
+        return Observation(observation.frame.centre_square())
+
+    def encode(self, observation: Observation) -> Encoded:
+        """For an observation that has been fitted."""
+        frame = replace(observation.frame, pixels=observation.frame.image.to(self.device))
         return self.aligner.encode(replace(observation, frame=frame), self.features(frame))
 
     def compare(self, first: Encoded, second: Encoded) -> Comparison:

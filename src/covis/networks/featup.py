@@ -76,15 +76,16 @@ class _Stage(nn.Module):
             _taps(source.shape[0], source),
             strict=True,
         )
-        result = []
-        for guides, queries, neighbours, read, down in rows:  # One row of tiles at a time stays in cache.
+        result = source.new_empty(height + extra[5], len(across), _TILE, source.shape[2])
+        # One row of tiles at a time stays in cache.
+        for row, (guides, queries, neighbours, read, down) in enumerate(rows):
             filters = self._filters(guides, queries, neighbours)
             filters = einsum(
                 einsum(filters, across, "t y x a b, t x b j -> t y x a j"), down, "t y x a j, y a i -> t y x i j"
             )
             mixed = rearrange(filters, "t y x i j -> t (y x) (i j)") @ read.flatten(1, 2)
-            result.append(rearrange(mixed, "t (y x) c -> y (t x) c", y=_TILE))
-        return torch.cat(result)[:height, :width]
+            result[row * _TILE : (row + 1) * _TILE] = rearrange(mixed, "t (y x) c -> y t x c", y=_TILE)
+        return result.flatten(1, 2)[:height, :width]
 
     def _filters(
         self,

@@ -115,10 +115,7 @@ class Mast3r(nn.Module):
         for part in network.children():
             if bfloat16 and not isinstance(part, _Head):
                 part.bfloat16()
-        network = load_into(network, tensors, path)
-        for head in (network.downstream_head1, network.downstream_head2):
-            head.dpt.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return network
+        return load_into(network, tensors, path)
 
     @torch.no_grad()
     def encode(self, image: Float[Tensor, "3 height width"]) -> Encoding:

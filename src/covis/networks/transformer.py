@@ -13,6 +13,18 @@ PATCH = 16
 _HEAD = 64
 
 
+class Linear(nn.Linear):
+    """PyTorch's default matrix product leaves AVX-512 unused on AMD processors, and oneDNN's does not."""
+
+    use_onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+    def forward(self, tokens: Tokens) -> Tokens:
+        learning = tokens.requires_grad or self.weight.requires_grad
+        if self.use_onednn and tokens.is_cpu and tokens.dtype == torch.float32 and not learning:
+            return F.linear(tokens.to_mkldnn(), self.weight, self.bias).to_dense()
+        return super().forward(tokens)
+
+
 def layer_norm(width: int) -> nn.LayerNorm:
     return nn.LayerNorm(width, eps=1e-6)
 
@@ -48,7 +60,7 @@ class PatchEmbedding(nn.Module):
 class Mlp(nn.Module):
     def __init__(self, width: int, outputs: int | None = None) -> None:
         super().__init__()
-        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, outputs or width)
+        self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, outputs or width)
 
     def forward(self, tokens: Tokens) -> Tokens:
         return self.fc2(F.gelu(self.fc1(tokens)))
@@ -57,7 +69,7 @@ class Mlp(nn.Module):
 class SelfAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv, self.proj = Linear(width, 3 * width), Linear(width, width)
 
     def forward(self, tokens: Tokens, turns: Turns | None) -> Tokens:
         q, k, v = self.qkv(tokens).chunk(3, dim=-1)
@@ -67,7 +79,7 @@ class SelfAttention(nn.Module):
 class CrossAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.projq, self.projk, self.projv, self.proj = (nn.Linear(width, width) for _ in range(4))
+        self.projq, self.projk, self.projv, self.proj = (Linear(width, width) for _ in range(4))
 
     def forward(self, tokens: Tokens, other: Tokens, turns: Turns, other_turns: Turns) -> Tokens:
         return self.proj(_attend(self.projq(tokens), self.projk(other), self.projv(other), turns, other_turns))

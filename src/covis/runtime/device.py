@@ -11,7 +11,7 @@ from covis.runtime.errors import CovisError, first_line
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MAX_THREADS = 8  # Each thread holds a cost volume, and Python's share of the work does not scale further.
+WORKERS = 8  # Each thread holds a cost volume, and Python's share of the work does not scale further.
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -24,10 +24,10 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         raise CovisError(f"cannot use the device {name}: {first_line(error)}") from error
 
 
-def threaded_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on several threads, in order, reading only a few items ahead so that memory stays flat."""
+def threaded_map(function: Callable[[Item], Result], items: Iterable[Item], workers: int = WORKERS) -> Iterator[Result]:
+    """`map` on threads that split torch's between them, in order, reading few items ahead so that memory stays flat."""
     available = torch.get_num_threads()
-    threads = min(available, _MAX_THREADS)
+    threads = min(available, workers)
     pending: deque[Future[Result]] = deque()
     try:
         with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(available // threads,)) as pool:

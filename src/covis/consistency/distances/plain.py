@@ -11,10 +11,17 @@ from covis.consistency.filters import Planes, resize
 from covis.quality.lpips import Lpips
 from covis.quality.psnr import decibels
 
+_BLOCK = 1 << 19  # Values compared at once, so that they stay in cache.
+
 
 def cosine_distance(first: Planes, second: Planes, epsilon: float = 1e-5) -> Planes:
-    lengths = torch.linalg.vector_norm(first, dim=0) * torch.linalg.vector_norm(second, dim=0)
-    return 1 - torch.linalg.vecdot(first, second, dim=0)[None] / (lengths + epsilon)
+    rows = max(_BLOCK // first[:, 0].numel(), 1)
+    cosines = [
+        torch.linalg.vecdot(a, b, dim=0)
+        / (torch.linalg.vector_norm(a, dim=0) * torch.linalg.vector_norm(b, dim=0) + epsilon)
+        for a, b in zip(first.split(rows, dim=1), second.split(rows, dim=1), strict=True)
+    ]
+    return 1 - torch.cat(cosines)[None]
 
 
 def cosine(epsilon: float) -> Distance:

@@ -51,6 +51,8 @@ from covis.splatting.raster.layout import (
 Screen = Float32[np.ndarray, "n columns"]
 Planes = Float32[np.ndarray, "5 height width"]
 """Red, green, blue, depth and alpha."""
+Backdrop = Float32[np.ndarray, "5"]
+"""What shows through in each plane: the background colour, then zeros."""
 Scratch = Float32[np.ndarray, "rows planes stride"]
 
 # A tile's scratch rows are padded, so that eight pixels from any column fit. The padding never transmits light.
@@ -114,7 +116,7 @@ def _cover(opacity: float, falloff: tuple[Lanes, ...], dy: Lanes, light: Lanes) 
 
 
 @kernel
-def _blend_tiles(screen: Screen, bins: Bins, first: int, step: int, image: Planes) -> None:
+def _blend_tiles(screen: Screen, bins: Bins, first: int, step: int, backdrop: Backdrop, image: Planes) -> None:
     scratch = np.empty((TILE_HEIGHT, _PLANES, _STRIDE), np.float32)
     for tile in range(first, len(bins.starts) - 1, step):
         left, top, columns, rows = _open_tile(tile, image.shape[1], image.shape[2], scratch)
@@ -138,14 +140,22 @@ def _blend_tiles(screen: Screen, bins: Bins, first: int, step: int, image: Plane
                     dy += 1
         for y in range(rows):
             for plane in range(5):
-                target = image[plane, top + y, left:]
+                target, behind = image[plane, top + y, left:], backdrop[plane]
                 for x in range(columns):
-                    target[x] = scratch[y, plane, x] if plane < 4 else 1 - abs(scratch[y, _LIGHT // _STRIDE, x])
+                    light = abs(scratch[y, _LIGHT // _STRIDE, x])
+                    target[x] = scratch[y, plane, x] + light * behind if plane < 4 else 1 - light
 
 
 @kernel
 def _blend_tiles_backward(
-    screen: Screen, bins: Bins, first: int, step: int, image: Planes, d_image: Planes, d_entries: Screen
+    screen: Screen,
+    bins: Bins,
+    first: int,
+    step: int,
+    backdrop: Backdrop,
+    image: Planes,
+    d_image: Planes,
+    d_entries: Screen,
 ) -> None:
     scratch = np.empty((TILE_HEIGHT, _PLANES, _STRIDE), np.float32)
     for tile in range(first, len(bins.starts) - 1, step):
@@ -153,10 +163,13 @@ def _blend_tiles_backward(
         for y in range(rows):
             for plane in range(5):
                 values, gradients = image[plane, top + y, left:], d_image[plane, top + y, left:]
+                shown = backdrop[plane]
                 for x in range(columns):
-                    scratch[y, plane, x] = gradients[x]
+                    scratch[y, plane, x] += gradients[x]
                 for x in range(columns):
-                    scratch[y, _BEHIND // _STRIDE, x] += gradients[x] * values[x]
+                    scratch[y, _ALPHA // _STRIDE, x] -= gradients[x] * shown
+                for x in range(columns):
+                    scratch[y, _BEHIND // _STRIDE, x] += gradients[x] * (values[x] - shown)
         for entry in range(bins.starts[tile], bins.starts[tile + 1]):
             i, (x0, x1, y0, y1), reach = _open_entry(screen, bins, entry, left, top)
             opacity, depth = screen[i, OPACITY], screen[i, DEPTH]
@@ -201,17 +214,19 @@ def _blend_tiles_backward(
 
 
 @parallel_kernel
-def blend(screen: Screen, bins: Bins, workers: int, image: Planes) -> None:
+def blend(screen: Screen, bins: Bins, workers: int, backdrop: Backdrop, image: Planes) -> None:
     for worker in prange(workers):
-        _blend_tiles(screen, bins, int64(worker), workers, image)
+        _blend_tiles(screen, bins, int64(worker), workers, backdrop, image)
 
 
 @parallel_kernel
-def blend_backward(screen: Screen, bins: Bins, workers: int, image: Planes, d_image: Planes, d_screen: Screen) -> None:
+def blend_backward(
+    screen: Screen, bins: Bins, workers: int, backdrop: Backdrop, image: Planes, d_image: Planes, d_screen: Screen
+) -> None:
     """Adds to `d_screen`, in an order that does not depend on the number of workers."""
     d_entries = np.empty((len(bins.entries), COLUMNS), np.float32)
     for worker in prange(workers):
-        _blend_tiles_backward(screen, bins, int64(worker), workers, image, d_image, d_entries)
+        _blend_tiles_backward(screen, bins, int64(worker), workers, backdrop, image, d_image, d_entries)
     for entry in range(len(bins.entries)):
         i = uint32(bins.entries[entry])
         for column in range(COLUMNS):

@@ -15,7 +15,7 @@ from covis.geometry.gaussians import Gaussians
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_RENDER_SIDE, require_at_most
 from covis.splatting.raster.binning import Bins, bin_gaussians
-from covis.splatting.raster.blending import blend, blend_backward
+from covis.splatting.raster.blending import Backdrop, blend, blend_backward
 from covis.splatting.raster.layout import COLUMNS
 from covis.splatting.raster.projection import PackedLens, pack_lens, project, project_backward
 
@@ -45,7 +45,7 @@ def render(
     """Draw `gaussians` on black, or on `background`, with gradients to all their tensors.
 
     `sh_degree` is an upper limit. `near` defaults to 5 % of the distance that a tenth of the Gaussians lie within.
-    `opacity_gains` multiply the opacities and get no gradient.
+    `opacity_gains` multiply the opacities. They and the background get no gradient.
     """
     require_at_most(max(camera.width, camera.height), MAX_RENDER_SIDE, "the longer side of a rendered image")
     gaussians = gaussians.map(lambda tensor: tensor.to("cpu", torch.float32))
@@ -55,9 +55,9 @@ def render(
     lens = pack_lens(camera, near, min(sh_degree, gaussians.sh_degree))
     screen = _Project.apply(lens, gains, *gaussians.tensors().values())
     bins = bin_gaussians(screen.detach().numpy(), camera.height, camera.width)
-    colour, depth, alpha = _Blend.apply(screen, bins, camera.height, camera.width)
-    if background is not None:
-        colour = torch.addcmul(colour, 1 - alpha, background[:, None, None])
+    backdrop = np.zeros(5, np.float32)
+    backdrop[:3] = 0 if background is None else background.tolist()
+    colour, depth, alpha = _Blend.apply(screen, bins, backdrop, camera.height, camera.width)
     visible = (bins.boxes[:, 0] < bins.boxes[:, 1]) & (bins.boxes[:, 2] < bins.boxes[:, 3])
     return Rendering(colour, depth, alpha, screen, torch.from_numpy(visible))
 
@@ -101,11 +101,13 @@ class _Project(torch.autograd.Function):
 
 class _Blend(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, screen: Tensor, bins: Bins, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        context: Any, screen: Tensor, bins: Bins, backdrop: Backdrop, height: int, width: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
         image = np.empty((5, height, width), np.float32)
-        blend(_table(screen), bins, numba.get_num_threads(), image)
+        blend(_table(screen), bins, numba.get_num_threads(), backdrop, image)
         outputs = torch.from_numpy(image[:3]), torch.from_numpy(image[3]), torch.from_numpy(image[4])
-        context.bins, context.image = bins, image
+        context.bins, context.backdrop, context.image = bins, backdrop, image
         context.save_for_backward(screen, *outputs)  # Saving the outputs lets autograd notice edits in place.
         return outputs
 
@@ -115,5 +117,7 @@ class _Blend(torch.autograd.Function):
         screen = context.saved_tensors[0]
         d_image, d_screen = torch.cat([d_colour, d_depth[None], d_alpha[None]]), torch.zeros_like(screen)
         workers = numba.get_num_threads()
-        blend_backward(_table(screen), context.bins, workers, context.image, d_image.numpy(), d_screen.numpy())
-        return d_screen, None, None, None
+        blend_backward(
+            _table(screen), context.bins, workers, context.backdrop, context.image, d_image.numpy(), d_screen.numpy()
+        )
+        return d_screen, None, None, None, None

@@ -30,5 +30,5 @@ def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
         dropout=0.0 if "dropout" in without else 0.2,
         random_background=True,
         terms=[] if "smoothness" in without else [DepthSmoothness(0.3)],
-        growth=[SizeLimit(20), Fading(1.0 if "fading" in without else 0.99, faint=0.03)],
+        growth=[SizeLimit(20), Fading(1.0 if "fading" in without else 1 - 0.03 / max(views, 3), faint=0.03)],
     )

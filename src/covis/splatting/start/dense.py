@@ -40,7 +40,7 @@ class DenseStart:
             )
 
         cloud = place(max(_TRIAL * math.sqrt(len(place(_TRIAL)) / self.budget), _FINEST))
-        return Gaussians.join(cloud, past_edges(cloud, evidence.views)) if self.edge_fill else cloud
+        return Gaussians.join(cloud, past_edges(cloud, evidence)) if self.edge_fill else cloud
 
 
 def _lift_view(evidence: Evidence, depths: Sequence[Plane], index: int, spacing: float) -> Gaussians:

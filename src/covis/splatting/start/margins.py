@@ -1,15 +1,14 @@
 """Guessed content past the frames' edges."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from covis.formats.posed import View
 from covis.geometry.gaussians import Gaussians
 from covis.runtime.progress import track
+from covis.splatting.evidence import Evidence
 from covis.splatting.raster.render import render
 from covis.splatting.start.points import lift
 from covis.stereo.filling import smooth
@@ -18,10 +17,12 @@ _CELLS, _MARGIN = 84, 25  # Coarse cells along a frame's long side, and added on
 _SAMPLES = 3
 
 
-def past_edges(cloud: Gaussians, views: Sequence[View]) -> Gaussians:
+def past_edges(cloud: Gaussians, evidence: Evidence) -> Gaussians:
     """Look through each camera with a wider frame, and fill what is empty from the surfaces around it."""
     scene = replace(cloud, opacity_logits=torch.ones(len(cloud)))
-    for view in track([view for view in views if view.frame.mask is None], "Filling past the edges"):
+    # With cameras all round, a guess among them would block other views, so it goes behind the scene.
+    nearest = 1.3 * np.quantile(evidence.depth_sample, 0.98) if evidence.all_round else 0
+    for view in track([view for view in evidence.views if view.frame.mask is None], "Filling past the edges"):
         factor = _CELLS / max(view.frame.width, view.frame.height)
         coarse = view.camera.resized(
             max(round(view.frame.width * factor), 1), max(round(view.frame.height * factor), 1)
@@ -33,5 +34,7 @@ def past_edges(cloud: Gaussians, views: Sequence[View]) -> Gaussians:
         known = alpha > 0.7
         if known.any():
             *colour, depth = (smooth(plane / np.maximum(alpha, 1e-6), known, None, reach=5) for plane in sums)
-            scene = Gaussians.join(scene, lift(camera, 1.05 * depth, np.dstack(colour), ~known, size=0.8, opacity=0.9))
+            scene = Gaussians.join(
+                scene, lift(camera, 1.05 * depth.clip(min=nearest), np.dstack(colour), ~known, size=0.8, opacity=0.9)
+            )
     return scene.map(lambda tensor: tensor[len(cloud) :])

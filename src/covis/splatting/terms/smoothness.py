@@ -11,6 +11,7 @@ from covis.splatting.evidence import Evidence
 from covis.splatting.recipe import Step, Term
 
 _EDGE = 0.05
+_EVERY = 4  # On every step it would cost a fifth of the time.
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,11 @@ class DepthSmoothness:
         @cache
         def links(frame: Frame) -> list[Tensor]:
             changes = (frame.image.diff(dim=axis).abs().mean(0) for axis in (1, 2))
-            return [(change / -_EDGE).exp() * self.weight / change.numel() for change in changes]
+            return [(change / -_EDGE).exp() * self.weight * _EVERY / change.numel() for change in changes]
 
-        def loss(step: Step) -> Tensor:
+        def loss(step: Step) -> Tensor | float:
+            if step.number % _EVERY:
+                return 0.0
             drawn = step.renderings[0]
             inverse_depth = drawn.alpha / (drawn.depth / scale + 1e-3)
             down, across = links(step.view.frame)
