@@ -80,6 +80,15 @@ def test_standing_still_is_never_rewarded(caplog):
     assert stuttering.score == pytest.approx(plain.score)
 
 
+def test_a_shared_watermark_does_not_make_unrelated_frames_static():
+    first, second = walk(1)[0], unrelated()
+    for image in (first, second):
+        cv2.putText(image, "WATERMARK 2026", (8, 180), cv2.FONT_HERSHEY_SIMPLEX, 0.7, (255, 255, 255), 2)
+    pair = pair_of(first, second)
+    assert pair.status != "static"
+    assert pair.counted_score > 0.3
+
+
 def test_a_plain_or_transparent_background_neither_dilutes_nor_matches():
     views = [photograph(camera_at(x=x, yaw=18 * x, zoom=1.4), wall=False) for x in (0, 0.5)]
     first, second = (image for image, _ in views)

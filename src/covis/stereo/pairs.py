@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import cv2
 import numpy as np
 
 from covis.geometry.camera import Camera, pixel_centres
@@ -17,6 +18,7 @@ _UNMATCHED = Match("unmatched")
 _EPIPOLAR_TOLERANCE = 2.0
 _CONVINCING, _CLEARLY_BETTER = 0.7, 0.02  # Dense agreement, from 0 to 1.
 _MIN_EVIDENCE = 0.1  # The share of each view's texture that must be matched.
+_MIN_COINCIDING = 0.3  # The share of the texture that must be in place for a view to count as unmoved.
 _Hypothesis = tuple[PlaneParallax, PlaneParallax, Matches]
 
 
@@ -44,7 +46,16 @@ def settled_match(first: Picture, second: Picture, matches: Matches) -> Match | 
     motion = motion_of(matches)
     if motion is None:
         return _UNMATCHED
-    return _still(first, second, motion) if motion < STATIC_MOTION and first.shape == second.shape else None
+    return _still(first, second, motion) if motion < STATIC_MOTION and _coincide(first, second) else None
+
+
+def _coincide(first: Picture, second: Picture) -> bool:
+    """A shared watermark or border stands still too, and must not excuse the rest of the picture."""
+    if first.shape != second.shape:
+        return False
+    a, b = (view.detail - np.float32(128) for view in (first, second))
+    aa, bb, ab = (cv2.blur(product, (9, 9)) for product in (a * a, b * b, a * b))
+    return first.share_of_texture(ab > 0.7 * np.sqrt(np.abs(aa * bb))) > _MIN_COINCIDING
 
 
 def hypotheses(

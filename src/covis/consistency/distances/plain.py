@@ -1,5 +1,7 @@
 """MEt3R's distances."""
 
+import operator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -25,14 +27,23 @@ def cosine_distance(first: Planes, second: Planes, epsilon: float = 1e-5) -> Pla
 
 
 def cosine(epsilon: float) -> Distance:
-    return Distance(
-        lambda aligned: resize(cosine_distance(aligned.own[0], aligned.other[0], epsilon), aligned.mask.shape)
-    )
+    return Distance(partial(_cosine, epsilon))
 
 
 def lpips(weights: Path | None) -> Distance:
-    network = Lpips.alexnet(weights)
-    return Distance(lambda aligned: network.map(2 * aligned.own[0] - 1, 2 * aligned.other[0] - 1))
+    return Distance(partial(_lpips, Lpips.alexnet(weights)))
+
+
+def _cosine(epsilon: float, aligned: Aligned) -> Planes:
+    return resize(cosine_distance(aligned.own[0], aligned.other[0], epsilon), aligned.mask.shape)
+
+
+def _lpips(network: Lpips, aligned: Aligned) -> Planes:
+    return network.map(2 * aligned.own[0] - 1, 2 * aligned.other[0] - 1)
+
+
+def _colour_distance(aligned: Aligned) -> Planes:
+    return _root(_squared_error(aligned))
 
 
 def _squared_error(aligned: Aligned) -> Planes:
@@ -53,7 +64,7 @@ def _ssim(aligned: Aligned) -> Planes:
 
 COLOUR_DISTANCES = {
     "mse": Distance(_squared_error, as_error=_root),
-    "rmse": Distance(lambda aligned: _root(_squared_error(aligned))),
+    "rmse": Distance(_colour_distance),
     "psnr": Distance(_squared_error, finish=decibels, as_error=_root, higher_is_better=True),
-    "ssim": Distance(_ssim, as_error=lambda values: 1 - values, higher_is_better=True),
+    "ssim": Distance(_ssim, as_error=partial(operator.sub, 1), higher_is_better=True),
 }
