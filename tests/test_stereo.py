@@ -1,3 +1,6 @@
+from itertools import pairwise
+
+import cv2
 import numpy as np
 import pytest
 import skimage.data
@@ -5,10 +8,12 @@ from synthetic import camera_at, photograph
 
 from covis.formats.frames import as_frame
 from covis.geometry.camera import inside, pixel_centres
+from covis.geometry.epipolar import PlaneParallax, cross_matrix
 from covis.geometry.sampling import distance, sample
 from covis.runtime.errors import CovisError
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.filling import smooth
+from covis.stereo.outlines import fit_to_outlines, outline_misfit
 
 stereo = BuiltinStereo()
 
@@ -61,6 +66,24 @@ def test_noise_and_blank_frames_are_unmatched(size):
     photo = photograph(camera_at(size=size))[0]
     for first, second in ((noise, other_noise), (photo, noise), (photo, 0 * photo), (0 * photo, 0 * photo + 90)):
         assert stereo.match(encode(first), encode(second)).status == "unmatched"
+
+
+def test_smooth_noise_is_unmatched_although_much_of_it_matches_by_chance():
+    rng = np.random.default_rng(0)
+    smooth_noise = (cv2.GaussianBlur(rng.random((192, 256, 3)), (0, 0), 3) for _ in range(5))
+    views = [encode(cv2.normalize(image, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)) for image in smooth_noise]
+    assert {stereo.match(*pair).status for pair in pairwise(views)} == {"unmatched"}
+
+
+def test_outlines_settle_the_epipole_that_a_plane_leaves_open():
+    cameras = camera_at(), camera_at(x=1.0, y=0.4, yaw=15)
+    points = np.random.default_rng(0).uniform(-0.6, 0.6, (30, 3)) + np.array([0, 0, 4])
+    hulls = tuple(camera.project(points)[0] for camera in cameras)
+    truth = PlaneParallax.between(*cameras)
+    plane = truth.homography + np.outer(truth.epipole, [0, 0, 1 / 3.4])
+    assert outline_misfit(truth.fundamental, hulls) < 1e-6
+    assert outline_misfit(cross_matrix(np.array([0, 1.0, 0])) @ plane, hulls) > 5
+    assert outline_misfit(fit_to_outlines(plane, hulls), hulls) < 1
 
 
 def test_depth_maps_and_covisibility_from_known_cameras():

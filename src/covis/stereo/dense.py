@@ -1,9 +1,10 @@
 """From two-view geometry to a dense warp, with occlusion decided by geometry alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import cv2
 import numpy as np
 from jaxtyping import Float, Float32
 
@@ -16,7 +17,7 @@ from covis.stereo.filling import drop_specks, smooth
 from covis.stereo.interface import Mask, Warp
 from covis.stereo.keypoints import Matches, typical_values
 from covis.stereo.picture import Picture
-from covis.stereo.sweep import SweepSettings, sweep
+from covis.stereo.sweep import SweepSettings, Texture, sweep
 
 Positions = Float32[np.ndarray, "height width 2"]
 Span = Float[np.ndarray, "2"]
@@ -28,6 +29,7 @@ _MAX_COST = 0.4
 _ROUND_TRIP = 1.5
 _SPECK, _COARSE_SPECK = 100, 30
 _REACH = 8
+_SOLID, _FRINGE = 40, np.ones((5, 5), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -97,23 +99,41 @@ def dense_warps(surveyed: Survey) -> tuple[Warp, Warp]:
     return complete_warps(surveyed.directions, _sweep_both(surveyed.directions, surveyed.spans, _SPECK))
 
 
+def chance_evidence(surveyed: Survey) -> float:
+    """The share of texture that matches with the second view upside down. Smooth textures match a good deal."""
+    forward, backward = surveyed.directions
+    image, mask = (np.ascontiguousarray(array[::-1, ::-1]) for array in (forward.other.image, forward.other.mask))
+    decoy = Picture(image, mask, Texture.of(image), None)
+    directions = replace(forward, other=decoy), replace(backward, own=decoy)
+    swept = _sweep_both(directions, surveyed.spans, _SPECK)
+    return min(
+        direction.own.share_of_texture(found.matched) for direction, found in zip(directions, swept, strict=True)
+    )
+
+
 def complete_warps(directions: tuple[Direction, Direction], swept: Sequence[Partial]) -> tuple[Warp, Warp]:
-    positions = [
-        direction.land(_completed(direction, found)) for direction, found in zip(directions, swept, strict=True)
-    ]
+    completed = [_completed(direction, found) for direction, found in zip(directions, swept, strict=True)]
+    positions = [direction.land(parallax) for direction, parallax in zip(directions, completed, strict=True)]
     warps = []
-    for direction, found, there, back, opposite in zip(
-        directions, swept, positions, positions[::-1], swept[::-1], strict=True
-    ):
+    for own, other in ((0, 1), (1, 0)):
+        direction, found, opposite, there, back = (
+            directions[own],
+            swept[own],
+            swept[other],
+            positions[own],
+            positions[other],
+        )
         # A pixel is occluded if it lands on a surface that is matched to some other pixel. Foreign content fails to
         # match in both views, so it stays in. One false match inside it could mislead a fill that follows the
         # image's edges, so a fill that ignores them has to agree.
         blind = direction.land(smooth(found.parallax, found.matched, None, _REACH))
         occluded = ~found.matched & sample(opposite.matched, there) & ~_returns(there, back)
         occluded &= sample(opposite.matched, blind) | ~inside(blind, *direction.other.shape)
-        warps.append(
-            Warp(there, direction.own.mask & inside(there, *direction.other.shape), occluded, found.confidence)
-        )
+        occluded |= ~found.matched & _behind_outline(direction, completed[own], there, opposite.matched)
+        # Around a solid occlusion, features straddle both surfaces.
+        occluded |= cv2.dilate(drop_specks(occluded, _SOLID).view(np.uint8), _FRINGE).view(bool)
+        valid = direction.own.mask & inside(there, *direction.other.shape)
+        warps.append(Warp(there, valid, occluded, found.confidence, directions[other].geometry.epipole))
     return warps[0], warps[1]
 
 
@@ -148,3 +168,24 @@ def _completed(direction: Direction, found: Partial) -> Plane:
     """Unmatched pixels continue the surfaces around them: the sweep's best guess would hide their error."""
     weights = found.matched * (direction.own.texture.strength + np.float32(0.01))
     return np.where(found.matched, found.parallax, smooth(found.parallax, weights, direction.own.image, _REACH))
+
+
+def _behind_outline(direction: Direction, parallax: Plane, there: Positions, matched_there: Mask) -> Mask:
+    """Content cannot land on the background: it lies at least as far along its epipolar line as the outline.
+
+    If a matched surface is seen there or just beyond, the pixel is on a face that the other view sees edge-on or not
+    at all.
+    """
+    stray = direction.own.mask & ~sample(direction.other.mask, there)
+    if stray.any():
+        reach = max(direction.other.shape) // 3
+        offsets = direction.pixel * np.array(sorted(range(-reach, reach + 1, 2), key=abs), np.float32)
+        body = cv2.erode(direction.other.mask.view(np.uint8), _FRINGE).view(bool)
+        matched_there = cv2.dilate(matched_there.view(np.uint8), _FRINGE, iterations=4).view(bool)
+        hidden = []
+        for part in np.array_split(np.argwhere(stray), stray.sum() // 4096 + 1):
+            places = direction.geometry.warp(part[:, None, ::-1] + np.float32(0.5), parallax[*part.T, None] + offsets)
+            hits = sample(body, places)
+            hidden.append((hits & sample(matched_there, places))[np.arange(len(part)), hits.argmax(1)])
+        stray[stray] = np.concatenate(hidden)
+    return stray

@@ -32,6 +32,8 @@ class Warp:
     """Another surface is known to be seen at that place."""
     confidence: Float[np.ndarray, "height width"]
     """From 0 to 1; above 0 only where both directions agree and the two views look alike."""
+    epipole: Float[np.ndarray, "3"] | None = None
+    """In this view, if the positions were searched for along the lines through it."""
 
     @property
     def covisible(self) -> Mask:

@@ -56,6 +56,12 @@ def mutual_matches(first: Keypoints, second: Keypoints, ratio: float) -> Matches
     return np.stack([first.positions[keep], second.positions[nearest[keep]]], axis=1).astype(np.float64)
 
 
+def likeness(first: Keypoints, second: Keypoints) -> float:
+    """The mean cosine of each descriptor with its nearest in the other view, in the worse direction."""
+    similarity = first.descriptors @ second.descriptors.T
+    return float(min(similarity.max(0).mean(), similarity.max(1).mean())) if similarity.size else 0.0
+
+
 def typical_values(
     pixels: Float[np.ndarray, "n 2"], values: Float[np.ndarray, " n"], count: int
 ) -> Float[np.ndarray, " n"]:

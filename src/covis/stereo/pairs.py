@@ -8,16 +8,19 @@ import numpy as np
 from covis.geometry.camera import Camera, pixel_centres
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance
 from covis.geometry.sampling import distance
-from covis.stereo.dense import Direction, dense_warps, survey
+from covis.stereo.dense import Direction, Survey, chance_evidence, dense_warps, survey
 from covis.stereo.interface import STATIC_MOTION, Match, Warp
-from covis.stereo.keypoints import Matches
+from covis.stereo.keypoints import Matches, likeness
+from covis.stereo.outlines import Hulls, outline_misfit
 from covis.stereo.picture import Picture
 from covis.stereo.two_view import MIN_MATCHES, find_matches, fundamental_candidates, motion_of
 
 _UNMATCHED = Match("unmatched")
 _EPIPOLAR_TOLERANCE = 2.0
 _CONVINCING, _CLEARLY_BETTER = 0.7, 0.02  # Dense agreement, from 0 to 1.
-_MIN_EVIDENCE = 0.1  # The share of each view's texture that must be matched.
+_OUTLINE_COST = 0.005  # The agreement that each pixel of an outline's misfit outweighs.
+_MIN_EVIDENCE, _BEYOND_CHANCE = 0.04, 0.45  # Shares of each view's texture that was matched.
+_SAME_OBJECT = 0.55
 _MIN_COINCIDING = 0.3  # The share of the texture that must be in place for a view to count as unmoved.
 _Hypothesis = tuple[PlaneParallax, PlaneParallax, Matches]
 
@@ -26,17 +29,34 @@ def match_pair(first: Picture, second: Picture, cameras: tuple[Camera, Camera] |
     matches = find_matches(first, second)
     if settled := settled_match(first, second, matches):
         return settled
-    best = None
+    best, best_merit, hulls = None, -np.inf, _hulls(first, second) if cameras is None else None
     for candidate in map(survey, hypotheses(first, second, matches, cameras)):
-        if best is None or candidate.agreement > best.agreement + _CLEARLY_BETTER:
-            best = candidate
-        if best.agreement > _CONVINCING:
+        misfit = outline_misfit(candidate.directions[0].geometry.fundamental, hulls) if hulls else 0
+        merit = candidate.agreement - _OUTLINE_COST * misfit
+        if merit > best_merit + _CLEARLY_BETTER:
+            best, best_merit = candidate, merit
+        if best_merit > _CONVINCING:
             break
     if best is None:
         return _UNMATCHED
     warps = dense_warps(best)
-    evidence = (view.share_of_texture(warp.confidence > 0) for view, warp in zip((first, second), warps, strict=True))
-    return Match("ok", warps, motion_of(matches)) if min(evidence) >= _MIN_EVIDENCE else _UNMATCHED
+    return Match("ok", warps, motion_of(matches)) if _verified(best, warps) else _UNMATCHED
+
+
+def _verified(surveyed: Survey, warps: tuple[Warp, Warp]) -> bool:
+    first, second = (direction.own for direction in surveyed.directions)
+    evidence = min(first.share_of_texture(warps[0].confidence > 0), second.share_of_texture(warps[1].confidence > 0))
+    if not _MIN_EVIDENCE < evidence < _BEYOND_CHANCE:
+        return evidence > _MIN_EVIDENCE
+    # A smooth object has little texture, and matches itself upside down too, so the network may vouch for it.
+    if (
+        _hulls(first, second)
+        and first.tokens
+        and second.tokens
+        and likeness(first.tokens, second.tokens) > _SAME_OBJECT
+    ):
+        return True
+    return evidence > _MIN_EVIDENCE + 1.3 * chance_evidence(surveyed)
 
 
 def settled_match(first: Picture, second: Picture, matches: Matches) -> Match | None:
@@ -62,7 +82,9 @@ def hypotheses(
     first: Picture, second: Picture, matches: Matches, cameras: tuple[Camera, Camera] | None
 ) -> Iterator[tuple[Direction, Direction]]:
     """Rigid geometries that enough of the matches fit, the likeliest first."""
-    for geometry, reverse, fitting in _fitted(matches) if cameras is None else _posed(matches, cameras):
+    for geometry, reverse, fitting in (
+        _fitted(matches, _hulls(first, second)) if cameras is None else _posed(matches, cameras)
+    ):
         yield Direction(first, second, geometry, fitting), Direction(second, first, reverse, fitting[:, ::-1])
 
 
@@ -73,8 +95,12 @@ def _still(first: Picture, second: Picture, motion: float) -> Match:
     return Match("static", (there, back), motion)
 
 
-def _fitted(matches: Matches) -> Iterator[_Hypothesis]:
-    for fundamental in fundamental_candidates(matches):
+def _hulls(first: Picture, second: Picture) -> Hulls | None:
+    return None if first.hull is None or second.hull is None else (first.hull, second.hull)
+
+
+def _fitted(matches: Matches, hulls: Hulls | None) -> Iterator[_Hypothesis]:
+    for fundamental in fundamental_candidates(matches, hulls):
         fitting = matches[epipolar_distance(fundamental, matches[:, 0], matches[:, 1]) < _EPIPOLAR_TOLERANCE]
         if len(fitting) >= MIN_MATCHES:
             there, back = fitting[:, 0], fitting[:, 1]

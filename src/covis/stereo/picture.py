@@ -72,5 +72,12 @@ class Picture:
         return np.empty((0, 2), np.float32) if found is None else found[:, 0] + 0.5
 
     @cached_property
+    def hull(self) -> Float[np.ndarray, "n 2"] | None:
+        """The convex outline of the content, if it lies wholly inside the frame."""
+        if self.mask.sum() != self.mask[1:-1, 1:-1].sum() or not self.mask.any():
+            return None
+        return cv2.convexHull(cv2.findNonZero(self.mask.view(np.uint8))).reshape(-1, 2) + 0.5
+
+    @cached_property
     def sift(self) -> Keypoints:
         return Keypoints.sift(self.grey, self.mask)

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
-from jaxtyping import Float
 
 from covis.geometry.camera import homogenise
 from covis.geometry.epipolar import cross_matrix, epipolar_distance
 from covis.geometry.sampling import distance
 from covis.stereo.keypoints import Matches, mutual_matches
+from covis.stereo.outlines import Hulls, Matrix, fit_to_outlines
 from covis.stereo.picture import Picture
 from covis.stereo.tracking import follow_flow, track_corners
 
-Matrix = Float[np.ndarray, "3 3"]
 MIN_MATCHES = 12
 _EASY_SHARE = 0.5
 
@@ -53,7 +52,7 @@ def _rough_motion(matches: Matches, tolerance: float, otherwise: Matrix) -> Matr
     return np.vstack([affine, [0, 0, 1]]) if plausible else otherwise
 
 
-def fundamental_candidates(matches: Matches) -> Iterator[Matrix]:
+def fundamental_candidates(matches: Matches, hulls: Hulls | None) -> Iterator[Matrix]:
     """MAGSAC's answer, then others that fit nearly as many matches.
 
     When most matches lie on one plane they say little about the epipole, so the others start from that plane and a
@@ -69,6 +68,8 @@ def fundamental_candidates(matches: Matches) -> Iterator[Matrix]:
     homography, _ = cv2.findHomography(first, second, cv2.USAC_MAGSAC, 1.5)
     if homography is None:
         return
+    if hulls:
+        yield fit_to_outlines(homography, hulls)
     for epipole in ([1, 0, 0], [0, 1, 0], [1, 1, 0], [1, -1, 0], [*second.mean(0), 1]):
         fundamental = _refine(cross_matrix(np.array(epipole)) @ homography, matches)
         if (epipolar_distance(fundamental, first, second) < 1).sum() >= 0.85 * support:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from jaxtyping import Bool
+import numpy as np
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from covis.consistency.features.interface import Features
@@ -32,6 +33,8 @@ class Aligned:
     mask: Bool[Tensor, "height width"]
     """Where both have something to compare."""
     overlap: float
+    epipole: Float[np.ndarray, "3"] | None = None
+    """If the alignment was free to choose along the lines through it."""
 
 
 @dataclass(frozen=True)

@@ -58,4 +58,4 @@ def _warped(warp: Warp, own: Encoded, other: Encoded) -> Aligned:
         here.append(resize(mine, size))
         there.append(read_at(theirs, places))
     overlap = float(mask.sum() / max(_content(own.observation).sum(), 1))
-    return Aligned(tuple(here), tuple(there), torch.from_numpy(mask).to(device), overlap)
+    return Aligned(tuple(here), tuple(there), torch.from_numpy(mask).to(device), overlap, warp.epipole)
