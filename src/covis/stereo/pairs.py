@@ -19,7 +19,7 @@ _UNMATCHED = Match("unmatched")
 _EPIPOLAR_TOLERANCE = 2.0
 _CONVINCING, _CLEARLY_BETTER = 0.7, 0.02  # Dense agreement, from 0 to 1.
 _OUTLINE_COST = 0.005  # The agreement that each pixel of an outline's misfit outweighs.
-_MIN_EVIDENCE, _BEYOND_CHANCE = 0.04, 0.45  # Shares of each view's texture that was matched.
+_MIN_EVIDENCE, _CHANCE_MARGIN, _BEYOND_CHANCE = 0.04, 0.07, 0.45  # Shares of each view's texture that was matched.
 _SAME_OBJECT = 0.55
 _MIN_COINCIDING = 0.3  # The share of the texture that must be in place for a view to count as unmoved.
 _Hypothesis = tuple[PlaneParallax, PlaneParallax, Matches]
@@ -56,7 +56,7 @@ def _verified(surveyed: Survey, warps: tuple[Warp, Warp]) -> bool:
         and likeness(first.tokens, second.tokens) > _SAME_OBJECT
     ):
         return True
-    return evidence > _MIN_EVIDENCE + 1.3 * chance_evidence(surveyed)
+    return evidence > _CHANCE_MARGIN + 1.3 * chance_evidence(surveyed)
 
 
 def settled_match(first: Picture, second: Picture, matches: Matches) -> Match | None:
