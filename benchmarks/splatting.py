@@ -64,7 +64,7 @@ def paper_ablation(run: Runs) -> None:
 
 
 def fast_ablation(run: Runs) -> None:
-    for part in ("edge-fill", "single-view", "dropout", "fading"):
+    for part in ("edge-fill", "single-view", "dropout", "fading", "smoothness"):
         run("horns", 3, "--lpips", "--without", part)
 
 

@@ -116,24 +116,14 @@ def complete_warps(directions: tuple[Direction, Direction], swept: Sequence[Part
     positions = [direction.land(parallax) for direction, parallax in zip(directions, completed, strict=True)]
     warps = []
     for own, other in ((0, 1), (1, 0)):
-        direction, found, opposite, there, back = (
-            directions[own],
-            swept[own],
-            swept[other],
-            positions[own],
-            positions[other],
-        )
-        # A pixel is occluded if it lands on a surface that is matched to some other pixel. Foreign content fails to
-        # match in both views, so it stays in. One false match inside it could mislead a fill that follows the
-        # image's edges, so a fill that ignores them has to agree.
-        blind = direction.land(smooth(found.parallax, found.matched, None, _REACH))
-        occluded = ~found.matched & sample(opposite.matched, there) & ~_returns(there, back)
-        occluded &= sample(opposite.matched, blind) | ~inside(blind, *direction.other.shape)
-        occluded |= ~found.matched & _behind_outline(direction, completed[own], there, opposite.matched)
+        direction, there = directions[own], positions[own]
+        occluded = _behind_surface(direction, swept[own], there, positions[other], swept[other].matched)
+        occluded |= _behind_outline(direction, completed[own], there, swept[other].matched)
+        occluded &= ~swept[own].matched
         # Around a solid occlusion, features straddle both surfaces.
         occluded |= cv2.dilate(drop_specks(occluded, _SOLID).view(np.uint8), _FRINGE).view(bool)
         valid = direction.own.mask & inside(there, *direction.other.shape)
-        warps.append(Warp(there, valid, occluded, found.confidence, directions[other].geometry.epipole))
+        warps.append(Warp(there, valid, occluded, swept[own].confidence, directions[other].geometry.epipole))
     return warps[0], warps[1]
 
 
@@ -168,6 +158,19 @@ def _completed(direction: Direction, found: Partial) -> Plane:
     """Unmatched pixels continue the surfaces around them: the sweep's best guess would hide their error."""
     weights = found.matched * (direction.own.texture.strength + np.float32(0.01))
     return np.where(found.matched, found.parallax, smooth(found.parallax, weights, direction.own.image, _REACH))
+
+
+def _behind_surface(
+    direction: Direction, found: Partial, there: Positions, back: Positions, matched_there: Mask
+) -> Mask:
+    """The pixel lands on a surface that is matched to some other pixel.
+
+    Foreign content fails to match in both views, so it does not. One false match inside it could mislead a fill that
+    follows the image's edges, so a fill that ignores them has to agree.
+    """
+    blind = direction.land(smooth(found.parallax, found.matched, None, _REACH))
+    agrees = sample(matched_there, blind) | ~inside(blind, *direction.other.shape)
+    return sample(matched_there, there) & ~_returns(there, back) & agrees
 
 
 def _behind_outline(direction: Direction, parallax: Plane, there: Positions, matched_there: Mask) -> Mask:
