@@ -58,10 +58,8 @@ def run_met3r(data: Path, out: Path, frames: int, *options: str) -> tuple[float,
 
 
 def speed(data: Path, out: Path) -> None:
-    (short, _, _), (long, memory, _) = run_met3r(data, out, 2), run_met3r(data, out, 14)
-    print(
-        f"one pair, whole command: {short:.1f} s; each further pair: {(long - short) / 12:.2f} s; peak {memory:.2f} GiB"
-    )
+    seconds, memory, _ = run_met3r(data, out, 25)
+    print(f"24 pairs, whole command with loading: {seconds / 24:.2f} s a pair; peak {memory:.2f} GiB")
 
 
 def bfloat16(data: Path, out: Path) -> None:
