@@ -29,6 +29,7 @@ class Densification:
     first_reset: float
     reset_cap: float
     delete_large_after: float = math.inf
+    """In steps: a sparse start needs that many rounds of splitting first, or all of it would go."""
     split_isolated: bool = False
     unpool_until: float = 0.0
 
@@ -80,7 +81,7 @@ class _Densifier(Growth):
         field.edit(~split, Gaussians.join(*new))
 
         keep = field.gaussians.opacity_logits.sigmoid() >= _FAINT
-        if step.share > settings.delete_large_after:
+        if step.number > settings.delete_large_after:
             keep &= field.gaussians.log_scales.amax(1).exp() <= 0.1 * self._extent
         field.edit(keep)
 

@@ -28,7 +28,7 @@ def gaussian_splatting(evidence: Evidence) -> Recipe:
         },
         final_rate_shares={"means": 0.01},
         sh_interval=1 / 30,
-        growth=[Densification(2e-4, begins=1 / 60, ends=0.5, first_reset=0.1, reset_cap=0.01, delete_large_after=0.1)],
+        growth=[Densification(2e-4, begins=1 / 60, ends=0.5, first_reset=0.1, reset_cap=0.01, delete_large_after=3000)],
     )
 
 
