@@ -6,8 +6,10 @@ from functools import partial
 from hashlib import sha256
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import cv2
 import numpy as np
 import pytest
+import skimage.data
 import torch
 from rule_weights import save_featup, save_hub_folder, small_tensors
 from synthetic import camera_at, photograph, save_frames, save_scene, walk
@@ -187,6 +189,16 @@ def test_the_paper_preset_is_symmetric_and_a_frozen_video_is_static(weights):
     there, back, frozen = result.sequences[0].pairs
     assert there.score == pytest.approx(back.score, abs=1e-6)
     assert [there.maps[1].error.shape, frozen.status, result.header.unmatched_score] == [(96, 96), "static", None]
+
+
+def test_a_shared_watermark_is_not_static_under_met3r(weights):
+    frames = [cv2.resize(photo, (192, 192)) for photo in (walk(1)[0], skimage.data.coffee())]
+    for image in frames:
+        cv2.rectangle(image, (0, 160), (191, 191), (60, 60, 60), -1)
+        cv2.putText(image, "WATERMARK 2026", (4, 182), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 2)
+    (pair,) = covis.score(frames, preset="met3r", size=192, distance="mse", **weights).sequences[0].pairs
+    assert pair.motion < 0.5
+    assert pair.status == "ok"
 
 
 def test_rigid_takes_other_features_and_distances(tmp_path, run):

@@ -37,10 +37,6 @@ def motion_of(matches: Matches) -> float | None:
     return float(np.median(distance(matches[:, 0], matches[:, 1]))) if len(matches) >= MIN_MATCHES else None
 
 
-def median_motion(first: Picture, second: Picture) -> float | None:
-    return 0.0 if first.digest == second.digest else motion_of(find_matches(first, second))
-
-
 def _rough_motion(matches: Matches, tolerance: float, otherwise: Matrix) -> Matrix:
     if len(matches) < 6:
         return otherwise

@@ -10,9 +10,9 @@ from covis.consistency.features.interface import Features
 from covis.consistency.observation import Observation
 from covis.formats.frames import Frame
 from covis.stereo.builtin import BuiltinStereo
-from covis.stereo.interface import STATIC_MOTION
+from covis.stereo.pairs import settled_match
 from covis.stereo.picture import Picture
-from covis.stereo.two_view import median_motion
+from covis.stereo.two_view import find_matches, motion_of
 
 Prepared = TypeVar("Prepared")
 Held = Encoded[tuple[Prepared, Picture | None]]
@@ -38,5 +38,10 @@ class LearnedAligner(nn.Module, Generic[Prepared]):
     def align(self, first: Held[Prepared], second: Held[Prepared]) -> Alignment:
         directions = (self.towards(first, second), *([self.towards(second, first)] if self.symmetric else []))
         one, two = first.geometry[1], second.geometry[1]
-        motion = median_motion(one, two) if one and two else None
-        return Alignment("static" if motion is not None and motion < STATIC_MOTION else "ok", motion, directions)
+        if one is None or two is None:
+            return Alignment("ok", None, directions)
+        matches = find_matches(one, two)
+        settled = settled_match(one, two, matches)
+        if settled and settled.status == "static":
+            return Alignment("static", settled.motion, directions)
+        return Alignment("ok", motion_of(matches), directions)
