@@ -2,11 +2,11 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Float32, Shaped
+from jaxtyping import Bool, Float, Shaped
 
 from covis.runtime.kernels import kernel
+from covis.stereo.costs import Plane
 
-Plane = Float32[np.ndarray, "height width"]
 _ROUNDS = 3
 
 

@@ -46,8 +46,10 @@ def match_pair(first: Picture, second: Picture, cameras: tuple[Camera, Camera] |
 def _verified(surveyed: Survey, warps: tuple[Warp, Warp]) -> bool:
     first, second = (direction.own for direction in surveyed.directions)
     evidence = min(first.share_of_texture(warps[0].confidence > 0), second.share_of_texture(warps[1].confidence > 0))
-    if not _MIN_EVIDENCE < evidence < _BEYOND_CHANCE:
-        return evidence > _MIN_EVIDENCE
+    if evidence <= _MIN_EVIDENCE:
+        return False
+    if evidence >= _BEYOND_CHANCE:
+        return True
     # A smooth object has little texture, and matches itself upside down too, so the network may vouch for it.
     if (
         _hulls(first, second)

@@ -10,7 +10,8 @@ from covis.geometry.camera import pixel_centres
 from covis.runtime.device import threaded_map
 from covis.splatting.evidence import Evidence
 from covis.splatting.start.monocular import align_depth
-from covis.stereo.filling import Plane, smooth
+from covis.stereo.costs import Plane
+from covis.stereo.filling import smooth
 
 
 def complete_depths(evidence: Evidence) -> list[Plane]:
