@@ -36,15 +36,17 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 
+def natural_order(name: str) -> tuple[list[int | str], str]:
+    """A sort key that puts 2 before 10."""
+    parts = re.split(r"(\d+)", (name.rpartition(".")[0] or name).casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
 def list_folder(folder: Path) -> list[Path]:
-    """Everything but hidden files and archive leftovers, in natural order: 2 before 10."""
-
-    def key(path: Path) -> tuple[list[int | str], str]:
-        parts = re.split(r"(\d+)", path.stem.casefold())
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
-
+    """Everything but hidden files and archive leftovers, in natural order."""
     with reading(folder, "a folder"):
-        return sorted((path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))), key=key)
+        shown = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+    return sorted(shown, key=lambda path: natural_order(path.name))
 
 
 def list_images(folder: Path) -> list[Path]:

@@ -13,7 +13,7 @@ def read_llff(path: Path) -> list[CameraEntry]:
     """The depth bounds are not read: they were computed with the test images."""
     with reading(path, "LLFF poses"):
         rows = np.load(path, mmap_mode="r")
-        if rows.ndim != 2 or rows.shape[1] != 17:
+        if rows.ndim != 2 or rows.shape[1] != 17 or not len(rows):
             raise ValueError(f"its shape is {rows.shape}, not N × 17")
         entries = []
         for down, right, backwards, position, (height, width, focal) in rows[:, :15].reshape(-1, 3, 5).swapaxes(1, 2):

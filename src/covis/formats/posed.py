@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
@@ -20,6 +21,8 @@ class CameraEntry:
     """The image's file name, if the format stores one."""
     camera: Camera
     distortion: Distortion | None = None
+    folder: Path | None = None
+    """Where the images are, if the format says."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Folders of posed photos: finding the cameras and the images, and tying them together."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -10,14 +11,17 @@ from jaxtyping import Float
 
 from covis.formats.colmap import is_colmap_model, read_colmap
 from covis.formats.frames import Frame, as_frame
-from covis.formats.images import image_size, list_folder, list_images, read_image
+from covis.formats.images import image_size, list_folder, list_images, natural_order, read_image
 from covis.formats.llff import read_llff
 from covis.formats.posed import CameraEntry, View
+from covis.formats.re10k import is_re10k, read_re10k
+from covis.formats.transforms import read_transforms
 from covis.geometry.camera import Camera, pixel_centres
 from covis.geometry.sampling import sample
 from covis.runtime.errors import CovisError
 
 _ENOUGH_SIDE = 500
+_READERS = {".npy": read_llff, ".json": read_transforms, ".txt": read_re10k}
 
 
 @dataclass(frozen=True)
@@ -55,23 +59,42 @@ def lens_positions(entry: CameraEntry, height: int, width: int) -> Float[np.ndar
     return (entry.distortion(ideal.reshape(-1, 2)).reshape(ideal.shape) if entry.distortion else ideal) / scale
 
 
+def find_cameras(scene: Path) -> Path | None:
+    """The camera file or COLMAP model in a folder, or beside a video."""
+    if not scene.is_dir():
+        return next(filter(is_re10k, [scene.with_suffix(".txt")]), None)
+    for folder in (scene / "sparse" / "0", scene / "sparse", scene):
+        if is_colmap_model(folder) and not is_re10k(folder / "cameras.txt"):
+            return folder
+    for name in ("poses_bounds.npy", "transforms.json", "transforms_train.json"):
+        if (scene / name).is_file():
+            return scene / name
+    texts = list(filter(is_re10k, list_folder(scene)))
+    if len(texts) > 1:
+        raise CovisError(f"{scene} holds several camera files, such as {texts[0].name} and {texts[1].name}: name one")
+    return texts[0] if texts else None
+
+
 def read_cameras(path: Path) -> list[CameraEntry]:
-    """From a poses_bounds.npy, a COLMAP model, or a scene folder that holds either."""
+    """From a camera file, a COLMAP model, or a scene folder that holds either."""
     if not path.exists():
         raise CovisError(f"{path} does not exist")
-    for folder in (path / "sparse" / "0", path / "sparse", path):
-        if is_colmap_model(folder):
-            return read_colmap(folder)
-    for file in (path / "poses_bounds.npy", path):
-        if file.suffix == ".npy" and file.is_file():
-            return read_llff(file)
-    raise CovisError(f"{path} has no cameras: it needs a COLMAP model (sparse/0) or a poses_bounds.npy")
+    found = find_cameras(path) if path.is_dir() else path
+    if found and found.is_dir():
+        return read_colmap(found)
+    if not found or found.suffix.lower() not in _READERS:
+        raise CovisError(
+            f"{path} has no cameras: they come from a COLMAP model (sparse/0), a transforms.json, a poses_bounds.npy "
+            "or a RealEstate10K .txt"
+        )
+    return _READERS[found.suffix.lower()](found)
 
 
-def find_photos(scene: Path, images: Path | None = None) -> list[Photo]:
+def find_photos(scene: Path, images: Path | None = None, cameras: Path | None = None) -> list[Photo]:
     """The scene's posed images, sorted by file name as plain strings."""
-    entries = read_cameras(scene)
-    folder = images or _image_folder(scene)
+    entries = read_cameras(cameras or scene)
+    named = entries[0].folder
+    folder = images or (named if named and named.name != "images" and named.is_dir() else image_folder(scene))
     subfolders = {folder / PurePosixPath(entry.name or "").parent for entry in entries} | {folder}
     found = [
         path
@@ -82,29 +105,37 @@ def find_photos(scene: Path, images: Path | None = None) -> list[Photo]:
     paths = {path.relative_to(folder).as_posix(): path for path in found if path.is_relative_to(folder)}
     if not paths:
         raise CovisError(f"{folder} holds no images")
-    return [
-        Photo(name, paths[name], entry) for name, entry in tie_to_images(entries, sorted(paths), str(scene)).items()
-    ]
+    tied = tie_to_images(entries, sorted(paths), str(cameras or scene))
+    return [Photo(name, paths[name], entry) for name, entry in tied.items()]
 
 
 def tie_to_images(entries: list[CameraEntry], names: list[str], source: str) -> dict[str, CameraEntry]:
-    """By name, whatever the extension; or, where no name agrees, by position in `names`."""
+    """By name, whatever the extension. Where no name agrees, by natural order; unnamed entries follow `names`."""
 
     def stem(name: str) -> str:
-        return name.rpartition(".")[0] or name
+        return _composed(name.rpartition(".")[0] or name)
 
-    by_name = {entry.name: entry for entry in entries if entry.name}
+    by_name = {_composed(entry.name): entry for entry in entries if entry.name}
     uses = Counter(map(stem, names))
     by_stem = {stem(name): entry for name, entry in by_name.items() if uses[stem(name)] == 1}
-    tied = {name: entry for name in names if (entry := by_name.get(name) or by_stem.get(stem(name)))}
+    by_stem |= {name: entry for name, entry in by_name.items() if uses[name] == 1}
+    tied = {name: entry for name in names if (entry := by_name.get(_composed(name)) or by_stem.get(stem(name)))}
     if tied:
         return tied
     if len(entries) != len(names):
         raise CovisError(f"{source} has {len(entries)} cameras for {len(names)} images, and no names tie them together")
+    if by_name:
+        ordered = sorted(entries, key=lambda entry: natural_order(entry.name or ""))
+        return dict(sorted(zip(sorted(names, key=natural_order), ordered, strict=True)))
     return dict(zip(names, entries, strict=True))
 
 
-def _image_folder(scene: Path) -> Path:
+def _composed(name: str) -> str:
+    """macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def image_folder(scene: Path) -> Path:
     """Datasets ship several sizes (images, images_4, …): take the smallest that is large enough."""
     if not scene.is_dir():
         raise CovisError(f"{scene} is not a folder")

@@ -16,8 +16,10 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     """Turn a decoder's failure, of whatever type, into a message that names the file."""
     try:
         yield
-    except CovisError:
-        raise
+    except CovisError as error:
+        if str(path) in str(error):
+            raise
+        raise CovisError(f"cannot read {path} as {kind}: {error}") from error
     except Exception as error:
         raise CovisError(f"cannot read {path} as {kind}: {first_line(error)}") from error
 
