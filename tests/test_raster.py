@@ -99,3 +99,13 @@ def test_tensors_of_the_wrong_shape_are_refused():
     gaussians, camera = random_scene(3)
     with pytest.raises(CovisError, match="shapes"):
         render(replace(gaussians, quaternions=gaussians.quaternions[:5]), camera)
+
+
+@pytest.mark.parametrize("length", [-2.5, -1.5, 0.0])
+def test_needles_at_any_angle_match_the_twin(length):
+    """Their falloff spans more than float32 holds within one box."""
+    gaussians, camera = random_scene(7, count=150, bands=0, opacity=1.0)
+    gaussians = replace(gaussians, log_scales=torch.tensor([length, -9, -9]).repeat(150, 1))
+    expected = render_reference(gaussians.map(torch.Tensor.double), camera, 0.3, 0)[2]
+    assert expected.max() > 0.5
+    assert ((render(gaussians, camera, near=0.3).alpha - expected).abs() < 1e-3).float().mean() > 0.999

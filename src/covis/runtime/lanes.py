@@ -128,12 +128,12 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 @inlined
 def exp2(x: Lanes) -> Lanes:
-    """2ˣ for x up to 127, to a relative error of 3e-6."""
-    x = maximum(x, -126.0)
-    whole = floor(x)
+    """2ˣ for x up to 127, to a relative error of 3e-7 that vanishes at 0."""
+    x = maximum(x, -125.0)
+    whole = floor(x + 0.5)
     f = x - whole
     square = f * f
-    power = (1.0000026 + 0.69300383 * f) + square * ((0.24144275 + 0.052011464 * f) + square * 0.013534167)
+    power = (1 + 0.69314718 * f) + square * ((0.24022227 + 0.05550361 * f) + square * (0.00967222 + 0.00133909 * f))
     return _add_to_exponent(power, whole)
 
 

@@ -53,6 +53,9 @@ Planes = Float32[np.ndarray, "5 height width"]
 """Red, green, blue, depth and alpha."""
 Backdrop = Float32[np.ndarray, "5"]
 """What shows through in each plane: the background colour, then zeros."""
+Falloff = tuple[Lanes, Lanes, Lanes]
+"""Down a column, a Gaussian is a running product: its value, the ratio to the next row, and that ratio's own ratio.
+The value is alpha's fourth root, which does not underflow in the corners of a thin Gaussian's box."""
 Scratch = Float32[np.ndarray, "rows planes stride"]
 
 # A tile's scratch rows are padded, so that eight pixels from any column fit. The padding never transmits light.
@@ -61,7 +64,7 @@ _PLANES = 7
 _ROW = _PLANES * _STRIDE
 _RED, _GREEN, _BLUE, _DEPTH, _ALPHA, _LIGHT, _BEHIND = (plane * _STRIDE for plane in range(_PLANES))
 _AHEAD = 4
-_TALL = 16  # From this height, finding the rows that an ellipse covers is cheaper than drawing its whole box.
+_TALL = 12  # From this height, finding the rows that an ellipse covers is cheaper than drawing its whole box.
 
 
 @inlined
@@ -92,7 +95,7 @@ def _open_entry(screen: Screen, bins: Bins, entry: int, left: int, top: int) -> 
 
 @inlined
 def _strip(screen: Screen, i: int, reach: float, x: int, top: int, y0: int, y1: int) -> tuple:
-    """For eight columns from image column x: the offsets from the centre, the falloff's polynomial in dy, the rows."""
+    """For eight columns from image column x: the offsets from the centre, the falloff, the rows."""
     a, b, c = screen[i, CONIC_XX], screen[i, CONIC_XY], screen[i, CONIC_YY]
     dx = counting_from(x) + 0.5 - screen[i, U]
     centre = screen[i, V] - np.float32(top + 0.5)
@@ -101,15 +104,23 @@ def _strip(screen: Screen, i: int, reach: float, x: int, top: int, y0: int, y1: 
         middle = centre - b / c * dx
         first, last = minimum(maximum(middle - half + 1, y0), y1), minimum(maximum(middle + half + 1, y0), y1)
         y0, y1 = int(least(first)), int(-least(-1 * last))
-    falloff = -0.5 * LOG2_E * dx * dx * a, -LOG2_E * dx * b, -0.5 * LOG2_E * spread(c)
-    return dx, spread(y0) - centre, falloff, y0, y1
+    dy, gain = spread(y0) - centre, np.float32(-LOG2_E / 8)
+    exponent = gain * (a * dx * dx + dy * (2 * b * dx + c * dy))
+    root = where(exponent > -125, exp2(exponent) * sqrt(sqrt(screen[i, OPACITY])), 0)
+    ratio = exp2(minimum(gain * (2 * b * dx + c * (2 * dy + 1)), 100))
+    return dx, dy, (root, ratio, exp2(2 * gain * spread(c))), y0, y1
 
 
 @inlined
-def _cover(opacity: float, falloff: tuple[Lanes, ...], dy: Lanes, light: Lanes) -> tuple[Lanes, Lanes]:
+def _next_row(falloff: Falloff) -> Falloff:
+    return falloff[0] * falloff[1], falloff[1] * falloff[2], falloff[2]
+
+
+@inlined
+def _cover(falloff: Falloff, light: Lanes) -> tuple[Lanes, Lanes]:
     """A Gaussian's alpha where it is drawn, and the transmittance after it."""
-    alpha = minimum(opacity * exp2(falloff[0] + dy * (falloff[1] + dy * falloff[2])), MAX_ALPHA)
-    alpha = where(alpha >= MIN_ALPHA, alpha, 0)
+    root = where(falloff[0] >= MIN_ALPHA**0.25, falloff[0], 0)
+    alpha = minimum((root * root) * (root * root), MAX_ALPHA)
     after = light - light * alpha
     going = after > MIN_TRANSMITTANCE
     return where(going, alpha, 0), where(going, after, -1 * absolute(light))
@@ -122,22 +133,21 @@ def _blend_tiles(screen: Screen, bins: Bins, first: int, step: int, backdrop: Ba
         left, top, columns, rows = _open_tile(tile, image.shape[1], image.shape[2], scratch)
         for entry in range(bins.starts[tile], bins.starts[tile + 1]):
             i, (x0, x1, y0, y1), reach = _open_entry(screen, bins, entry, left, top)
-            opacity, depth = screen[i, OPACITY], screen[i, DEPTH]
-            red, green, blue = screen[i, RED], screen[i, GREEN], screen[i, BLUE]
+            red, green, blue, depth = screen[i, RED], screen[i, GREEN], screen[i, BLUE], screen[i, DEPTH]
             for x in range(x0, x1, WIDTH):
-                _, dy, falloff, start, stop = _strip(screen, i, reach, left + x, top, y0, y1)
+                _, _, falloff, start, stop = _strip(screen, i, reach, left + x, top, y0, y1)
                 for y in range(start, stop):
                     at = y * _ROW + x
                     light = load(scratch, at + _LIGHT)
                     if any_lane(light > 0):
-                        alpha, after = _cover(opacity, falloff, dy, light)
+                        alpha, after = _cover(falloff, light)
                         weight = alpha * light
                         store(scratch, at + _LIGHT, after)
                         store(scratch, at + _RED, load(scratch, at + _RED) + weight * red)
                         store(scratch, at + _GREEN, load(scratch, at + _GREEN) + weight * green)
                         store(scratch, at + _BLUE, load(scratch, at + _BLUE) + weight * blue)
                         store(scratch, at + _DEPTH, load(scratch, at + _DEPTH) + weight * depth)
-                    dy += 1
+                    falloff = _next_row(falloff)
         for y in range(rows):
             for plane in range(5):
                 target, behind = image[plane, top + y, left:], backdrop[plane]
@@ -172,8 +182,7 @@ def _blend_tiles_backward(
                     scratch[y, _BEHIND // _STRIDE, x] += gradients[x] * (values[x] - shown)
         for entry in range(bins.starts[tile], bins.starts[tile + 1]):
             i, (x0, x1, y0, y1), reach = _open_entry(screen, bins, entry, left, top)
-            opacity, depth = screen[i, OPACITY], screen[i, DEPTH]
-            red, green, blue = screen[i, RED], screen[i, GREEN], screen[i, BLUE]
+            red, green, blue, depth = screen[i, RED], screen[i, GREEN], screen[i, BLUE], screen[i, DEPTH]
             # m_*: moments of alpha times its gradient about the centre, which give all six geometric gradients.
             d_red = d_green = d_blue = d_depth = m = m_x = m_y = m_xx = m_xy = m_yy = spread(0)
             for x in range(x0, x1, WIDTH):
@@ -183,7 +192,7 @@ def _blend_tiles_backward(
                     at = y * _ROW + x
                     light = load(scratch, at + _LIGHT)
                     if any_lane(light > 0):
-                        alpha, after = _cover(opacity, falloff, dy, light)
+                        alpha, after = _cover(falloff, light)
                         weight = alpha * light
                         g_red, g_green = load(scratch, at + _RED), load(scratch, at + _GREEN)
                         g_blue, g_depth = load(scratch, at + _BLUE), load(scratch, at + _DEPTH)
@@ -200,7 +209,7 @@ def _blend_tiles_backward(
                         strip += pull
                         strip_y += pull * dy
                         m_yy += pull * dy * dy
-                    dy += 1
+                    dy, falloff = dy + 1, _next_row(falloff)
                 m, m_x, m_xx = m + strip, m_x + strip * dx, m_xx + strip * dx * dx
                 m_y, m_xy = m_y + strip_y, m_xy + strip_y * dx
             d_entries[entry, U] = total(screen[i, CONIC_XX] * m_x + screen[i, CONIC_XY] * m_y)
@@ -208,7 +217,7 @@ def _blend_tiles_backward(
             d_entries[entry, CONIC_XX] = total(-0.5 * m_xx)
             d_entries[entry, CONIC_XY] = -total(m_xy)
             d_entries[entry, CONIC_YY] = total(-0.5 * m_yy)
-            d_entries[entry, OPACITY] = total(m) / opacity
+            d_entries[entry, OPACITY] = total(m) / screen[i, OPACITY]
             d_entries[entry, RED], d_entries[entry, GREEN] = total(d_red), total(d_green)
             d_entries[entry, BLUE], d_entries[entry, DEPTH] = total(d_blue), total(d_depth)
 
