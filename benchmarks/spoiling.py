@@ -37,18 +37,20 @@ def real_pairs(data: Path, *, tuning: bool = False) -> Iterator[tuple[str, np.nd
             yield clip.name, square(frames[i]), square(frames[i + 1])
 
 
-def deform(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """By a smooth random field: 5×5 knots with σ = 2 px."""
-    field = cv2.resize(random.normal(0, 2, (5, 5, 2)), (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
-    grid = (pixel_centres(SIZE, SIZE) - 0.5 + field).astype(np.float32)
+def deform(image: np.ndarray, random: np.random.Generator, pixels: float = 2) -> np.ndarray:
+    """By a smooth random field: 5×5 knots with σ = `pixels`."""
+    field = cv2.resize(random.normal(0, pixels, (5, 5, 2)), image.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+    grid = (pixel_centres(*image.shape[:2]) - 0.5 + field).astype(np.float32)
     return cv2.remap(image, grid, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
 
 
-def paste(image: np.ndarray, foreign: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def paste(
+    image: np.ndarray, foreign: np.ndarray, random: np.random.Generator, side: int = PATCH
+) -> tuple[np.ndarray, np.ndarray]:
     """The image with a patch of `foreign`, at least 32 px from the edges, and the patch's mask."""
-    top, left = random.integers(32, SIZE - PATCH - 32, 2)
-    mask = np.zeros((SIZE, SIZE), bool)
-    mask[top : top + PATCH, left : left + PATCH] = True
+    top, left = random.integers(32, np.subtract(image.shape[:2], side + 32))
+    mask = np.zeros(image.shape[:2], bool)
+    mask[top : top + side, left : left + side] = True
     return np.where(mask[..., None], foreign, image), mask
 
 

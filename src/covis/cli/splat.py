@@ -7,7 +7,7 @@ import tyro
 
 
 def splat(
-    scene: tyro.conf.Positional[Path],
+    scene: tyro.conf.Positional[tuple[Path, ...]],
     out: Path,
     views: int | None = None,
     recipe: Literal["fast", "comapgs", "corgs", "fsgs", "3dgs"] = "fast",
@@ -20,22 +20,26 @@ def splat(
     lpips: bool = False,
     size: int = 800,
     images: Path | None = None,
+    cameras: Path | None = None,
     all_views: bool = False,
+    weigh_consistency: bool = False,
     seed: int = 0,
     overwrite: bool = False,
+    device: str | None = None,
     json: bool = False,
 ) -> None:
-    """Turn 2 to 24 posed photos into a 3D Gaussian splat.
+    """Turn 2 to 24 photos, or a video, into a 3D Gaussian splat. Repeat the command to resume an unfinished run.
 
     Args:
-        scene: A folder with images and their cameras: a COLMAP model (sparse/0) or a poses_bounds.npy.
+        scene: A folder of photos, a video, or image files. Cameras are recovered unless the folder has them: a COLMAP
+            model (sparse/0), transforms.json, poses_bounds.npy or a RealEstate10K .txt.
         out: The folder for scene.ply and the other results.
         views: Apply the benchmark split: train on this many views, and evaluate on every eighth image.
         recipe: The training method. The published ones take ten to thirty times as long as fast.
         host: The method that comapgs extends; corgs by default.
         without: Parts to switch off. Of fast: edge-fill (guessed content past the frames' edges), single-view,
-            dropout, fading, smoothness. Of comapgs: cleaning, multi-view, single-view, proximity, inside-weight,
-            outside-weight.
+            dropout, fading, smoothness, detail, exposure. Of comapgs: cleaning, multi-view, single-view, proximity,
+            inside-weight, outside-weight.
         steps: How long to train. By default the recipe decides.
         stereo: What finds the dense matches.
         stereo_weights: A local MASt3R checkpoint: a file, or a folder laid out as on the hub.
@@ -43,9 +47,12 @@ def splat(
         lpips: Also measure LPIPS-VGG on the test views.
         size: Larger images are reduced to this long side.
         images: The folder of images, if it is not the scene's own.
+        cameras: A camera file or COLMAP model, if it is not in the scene's folder.
         all_views: Train on every image, not on 24 key views.
+        weigh_consistency: Ignore the pixels and frames that disagree with the other views, as in generated footage.
         seed: For the random choices of training.
         overwrite: Replace earlier results in the output folder.
+        device: Where to train, such as cpu or cuda:1. By default a CUDA GPU if gsplat can use one.
         json: Print metrics.json, not a summary.
     """
     from covis.cli.terminal import terminal
@@ -61,7 +68,9 @@ def splat(
             steps=steps,
             size=size,
             images=images,
+            cameras=cameras,
             all_views=all_views,
+            weigh_consistency=weigh_consistency,
             host=host,
             without=without,
             stereo=stereo,
@@ -70,6 +79,7 @@ def splat(
             lpips=lpips,
             seed=seed,
             overwrite=overwrite,
+            device=device,
         )
     metrics = result.metrics
     if json:

@@ -13,7 +13,7 @@ from covis.consistency.filters import Planes
 from covis.consistency.method import VERSIONS, Method
 from covis.consistency.observation import Observation
 from covis.consistency.point_render import Raster
-from covis.consistency.results import Header
+from covis.consistency.results import ErrorMap, Header
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MIN_SCORE_SIZE, require_at_least
 from covis.stereo.interface import Status
@@ -103,3 +103,8 @@ class Scorer(nn.Module):
             self.distance.as_error(values).mean(0) * a.mask
             for values, a in zip(found.measures, found.directions, strict=True)
         ]
+
+    def maps(self, found: Comparison) -> tuple[ErrorMap, ...]:
+        """The errors as arrays, with what was compared. Empty if the pair is unmatched."""
+        errors = zip(self.errors(found), found.directions, strict=True) if found.score is not None else ()
+        return tuple(ErrorMap(error.detach().cpu().numpy(), aligned.mask.cpu().numpy()) for error, aligned in errors)

@@ -6,7 +6,7 @@ from threading import Lock
 from covis.consistency.aligners.interface import Encoded
 from covis.consistency.observation import Observation
 from covis.consistency.pairing import Pairing
-from covis.consistency.results import ErrorMap, PairScore
+from covis.consistency.results import PairScore
 from covis.consistency.scorer import Scorer
 from covis.formats.frames import Frame
 from covis.runtime.device import WORKERS, threaded_map
@@ -34,10 +34,8 @@ def score_pairs(scorer: Scorer, observations: Iterable[Observation], pairing: Pa
         (i, earlier), (j, later) = pair
         second, first = later.encoded(), earlier.encoded()  # Another thread may be busy with the earlier one.
         found = scorer.compare(first, second)
-        errors = zip(scorer.errors(found), found.directions, strict=True)
-        maps = tuple(ErrorMap(error.detach().cpu().numpy(), aligned.mask.cpu().numpy()) for error, aligned in errors)
         score = None if found.score is None else found.score.item()
-        result = PairScore(i, j, score, found.overlap, found.motion, found.status, () if score is None else maps)
+        result = PairScore(i, j, score, found.overlap, found.motion, found.status, scorer.maps(found))
         return result, (first.observation.frame, second.observation.frame)
 
     frames = (_Pending(scorer, scorer.fit(observation)) for observation in observations)

@@ -1,6 +1,6 @@
 """One picture, whether it came from a file, an array or a tensor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ class Frame:
     """uint8, or float in [0, 1]."""
     mask: Bool[Tensor, "height width"] | None = None
     """True on the content; false on background or transparency."""
+    focal: float | None = None
+    """In long sides, if the file states it."""
 
     @property
     def height(self) -> int:
@@ -55,10 +57,12 @@ class Frame:
             return self
         pixels = F.interpolate(self.pixels[None], (height, width), mode="bicubic", antialias=True)[0]
         if self.mask is None:
-            return Frame(self.name, pixels)
-        return Frame(
-            self.name, pixels, F.interpolate(self.mask[None, None].float(), (height, width), mode="area")[0, 0] > 0.5
-        )
+            return replace(self, pixels=pixels)
+        mask = F.interpolate(self.mask[None, None].float(), (height, width), mode="area")[0, 0] > 0.5
+        return replace(self, pixels=pixels, mask=mask)
+
+    def to(self, device: str | torch.device) -> "Frame":
+        return replace(self, pixels=self.pixels.to(device), mask=None if self.mask is None else self.mask.to(device))
 
     def centre_square(self) -> "Frame":
         side = min(self.width, self.height)
@@ -68,6 +72,9 @@ class Frame:
 
     def scaled(self, factor: float) -> "Frame":
         return self.resized(max(round(self.width * factor), 1), max(round(self.height * factor), 1))
+
+    def within(self, long_side: int) -> "Frame":
+        return self.scaled(min(long_side / max(self.width, self.height), 1))
 
 
 def as_frame(name: str, data: np.ndarray | Tensor) -> Frame:

@@ -1,13 +1,16 @@
 """The one image reader, for stills and animations, and the image writer."""
 
+import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
 import pi_heif
 from jaxtyping import UInt8
-from PIL import Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from covis.formats.frames import Frame, as_frame
 from covis.runtime.errors import CovisError, reading
@@ -16,6 +19,7 @@ from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
 
 pi_heif.register_heif_opener()
 
+_FILM_DIAGONAL = math.hypot(36, 24)
 IMAGE_SUFFIXES = frozenset(
     {
         ".avif",
@@ -53,10 +57,28 @@ def list_images(folder: Path) -> list[Path]:
     return [path for path in list_folder(folder) if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()]
 
 
-def read_image(path: Path, *, upright: bool = True) -> Frame:
+def read_image(path: Path, *, upright: bool = True, long_side: int | None = None) -> Frame:
     """`upright` applies the EXIF rotation. Camera files describe the pixels as stored, without it."""
     with reading(path, "an image"), Image.open(path) as image:
-        return _decode(image, path, path.name, upright)
+        require_at_most(image.width * image.height, MAX_IMAGE_PIXELS, f"pixels in {path}")
+        focal = _stated_focal(image)
+        # A JPEG decodes much faster at a fraction of its size. The fraction must be exact, or the picture would shift.
+        if long_side and (fit := max(image.size) // (2 * long_side)) > 1:
+            factor = math.gcd(8, 1 << fit.bit_length() - 1, *image.size)
+            image.draft(None, (image.width // factor, image.height // factor))
+        frame = replace(_decode(image, path, path.name, upright), focal=focal)
+    return frame.within(long_side) if long_side else frame
+
+
+def _stated_focal(image: Image.Image) -> float | None:
+    """In long sides. A 35 mm equivalent keeps the angle across the diagonal."""
+    tags, diagonal = image.getexif().get_ifd(ExifTags.IFD.Exif), math.hypot(*image.size) / max(image.size)
+    names = "FocalLengthIn35mmFilm", "FocalLength", "FocalPlaneXResolution", "ExifImageWidth", "ExifImageHeight"
+    values = (tags.get(ExifTags.Base[name]) for name in names)
+    equivalent, millimetres, density, *sides = (float(x) if isinstance(x, Real) else 0.0 for x in values)
+    unit = 10 if tags.get(ExifTags.Base.FocalPlaneResolutionUnit) == 3 else 25.4
+    focal = equivalent / _FILM_DIAGONAL * diagonal or millimetres * density / unit / (max(sides) or math.inf)
+    return focal if 0.2 < focal < 20 else None
 
 
 def image_size(path: Path) -> tuple[int, int]:
@@ -96,4 +118,4 @@ def write_image(
     if palette is not None:
         image.putpalette(palette.tobytes())
     with atomic_path(path) as temporary:
-        image.save(temporary, compress_level=3)
+        image.save(temporary, compress_level=3, quality=95)

@@ -42,4 +42,4 @@ class View:
         object.__setattr__(self, "camera", camera.resized(frame.width, frame.height))
 
     def within(self, long_side: int) -> "View":
-        return View(self.frame.scaled(min(long_side / max(self.frame.width, self.frame.height), 1)), self.camera)
+        return View(self.frame.within(long_side), self.camera)

@@ -1,7 +1,9 @@
 """Folders of posed photos: finding the cameras and the images, and tying them together."""
 
+import logging
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -9,18 +11,19 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from covis.formats.colmap import is_colmap_model, read_colmap
-from covis.formats.frames import Frame, as_frame
-from covis.formats.images import image_size, list_folder, list_images, natural_order, read_image
+from covis.formats.colmap import is_colmap_model, read_colmap, write_colmap
+from covis.formats.frames import Frame, as_frame, to_bytes
+from covis.formats.images import image_size, list_folder, list_images, natural_order, read_image, write_image
 from covis.formats.llff import read_llff
 from covis.formats.posed import CameraEntry, View
 from covis.formats.re10k import is_re10k, read_re10k
 from covis.formats.transforms import read_transforms
 from covis.geometry.camera import Camera, pixel_centres
 from covis.geometry.sampling import sample
-from covis.runtime.errors import CovisError
+from covis.runtime.errors import CovisError, listed
 
 _ENOUGH_SIDE = 500
+_ZOOMS = np.arange(1, 1.5, 0.002).tolist()
 _READERS = {".npy": read_llff, ".json": read_transforms, ".txt": read_re10k}
 
 
@@ -36,9 +39,33 @@ class Photo:
     def camera(self) -> Camera:
         return self.entry.camera
 
+    def read(self, long_side: int) -> Frame:
+        """As stored, unless only the EXIF rotation makes it fit its camera."""
+        frame = read_image(self.path, upright=False, long_side=long_side)
+        if not frame.has_shape_of(self.camera.width, self.camera.height):
+            frame = read_image(self.path, long_side=long_side)
+        return replace(frame, name=self.name)
+
     def load(self, long_side: int, *, undistort: bool = True) -> View:
-        view = View(replace(read_image(self.path, upright=False), name=self.name), self.camera).within(long_side)
-        return View(undistorted(view.frame, self.entry), self.camera) if undistort else view
+        return pinhole_view(self.read(long_side), self.entry if undistort else replace(self.entry, distortion=None))
+
+
+def pinhole_view(frame: Frame, entry: CameraEntry) -> View:
+    """Without lens distortion, and zoomed in just enough that every pixel has a source."""
+    view = View(frame, entry.camera)
+    if (distortion := entry.distortion) is None:
+        return view
+    camera = entry.camera
+    centre, size = np.array([camera.cx, camera.cy]), np.array([camera.width, camera.height])
+    grid = (pixel_centres(9, 9).reshape(-1, 2) - 0.5) / 8 * size
+    zooms = (z for z in _ZOOMS if (np.abs(distortion(centre + (grid - centre) / z) / size - 0.5) <= 0.501).all())
+    zoom = next(zooms, 1.0)
+    zoomed = CameraEntry(
+        entry.name,
+        replace(camera, fx=zoom * camera.fx, fy=zoom * camera.fy),
+        lambda pixels: distortion(centre + (pixels - centre) / zoom),
+    )
+    return View(undistorted(frame, zoomed), zoomed.camera)
 
 
 def undistorted(frame: Frame, entry: CameraEntry) -> Frame:
@@ -106,7 +133,23 @@ def find_photos(scene: Path, images: Path | None = None, cameras: Path | None = 
     if not paths:
         raise CovisError(f"{folder} holds no images")
     tied = tie_to_images(entries, sorted(paths), str(cameras or scene))
+    if unposed := sorted(paths.keys() - tied.keys()):
+        logging.getLogger("covis").warning(f"There is no camera for {listed(unposed)}: left out.")
     return [Photo(name, paths[name], entry) for name, entry in tied.items()]
+
+
+def write_scene(folder: Path, views: Sequence[View], with_images: bool) -> None:
+    """A COLMAP model in sparse/0, and perhaps its pictures in images."""
+    cameras = {}
+    for view in views:
+        name, frame = view.frame.name, view.frame
+        if with_images:
+            keeps = {".png"} if frame.mask is not None else {".png", ".jpg", ".jpeg"}
+            name = name if Path(name).suffix.lower() in keeps else f"{name}.png"
+            planes = frame.image if frame.mask is None else torch.cat([frame.image, frame.mask[None]])
+            write_image(folder / "images" / name, to_bytes(planes))
+        cameras[name] = view.camera
+    write_colmap(folder / "sparse" / "0", cameras)
 
 
 def tie_to_images(entries: list[CameraEntry], names: list[str], source: str) -> dict[str, CameraEntry]:

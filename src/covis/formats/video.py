@@ -1,7 +1,8 @@
 """Video files, decoded one frame at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -28,10 +29,22 @@ def count_frames(path: Path) -> int | None:
         return container.streams.video[0].frames or None
 
 
-def read_video(path: Path) -> Iterator[Frame]:
-    """Frames as a player shows them: upright."""
+def count_packets(path: Path) -> int:
+    """The number of frames that the file really holds, without decoding them."""
+    with reading(path, "a video"), _open(path) as container:
+        return sum(packet.size > 0 and not packet.is_discard for packet in container.demux(video=0))
+
+
+def read_video(path: Path, wanted: Container[int] | None = None, long_side: int | None = None) -> Iterator[Frame]:
+    """Frames as a player shows them: upright. Only the `wanted` ones are converted, and no larger than `long_side`."""
     with reading(path, "a video"), _open(path) as container:
         stream = container.streams.video[0]
         require_at_most(stream.width * stream.height, MAX_IMAGE_PIXELS, f"pixels in a frame of {path}")
         for index, frame in enumerate(container.decode(stream)):
-            yield as_frame(str(index), np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+            if wanted is None or index in wanted:
+                size: dict[str, Any] = {}
+                if long_side and (factor := long_side / max(frame.width, frame.height)) < 1:
+                    width, height = (max(round(factor * side), 1) for side in (frame.width, frame.height))
+                    size = {"width": width, "height": height, "interpolation": "BICUBIC"}
+                pixels = frame.to_ndarray(format="rgb24", **size)
+                yield as_frame(str(index), np.rot90(pixels, round(frame.rotation / 90)))

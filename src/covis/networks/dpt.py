@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from covis.networks.winograd import Conv3x3
+
 Maps = Float[Tensor, "batch channels height width"]
 _WIDTHS = 96, 192, 384, 768
 _FUSED = 256
@@ -19,7 +21,7 @@ def _doubled(maps: Maps) -> Maps:
 class _Residual(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.conv2 = (nn.Conv2d(_FUSED, _FUSED, 3, padding=1) for _ in range(2))
+        self.conv1, self.conv2 = (Conv3x3(_FUSED, _FUSED) for _ in range(2))
 
     def forward(self, maps: Maps) -> Maps:
         return maps + self.conv2(self.conv1(maps.relu()).relu_())
@@ -54,12 +56,12 @@ class DptHead(nn.Module):
         )
         self.scratch = nn.ModuleDict()
         for level, width in enumerate(_WIDTHS, 1):
-            self.scratch[f"layer{level}_rn"] = nn.Conv2d(width, _FUSED, 3, padding=1, bias=False)
+            self.scratch[f"layer{level}_rn"] = Conv3x3(width, _FUSED, bias=False)
             self.scratch[f"refinenet{level}"] = _Fusion(has_skip=level < 4)
         self.head = nn.Sequential(
-            nn.Conv2d(_FUSED, 128, 3, padding=1),
+            Conv3x3(_FUSED, 128),
             nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True),
-            nn.Conv2d(128, 128, 3, padding=1),
+            Conv3x3(128, 128),
             nn.ReLU(inplace=True),
             nn.Conv2d(128, 4, 1),
         )

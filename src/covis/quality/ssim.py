@@ -3,6 +3,7 @@
 The window is an 11×11 Gaussian with σ = 1.5, images are in [0, 1], and borders are padded with zeros.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numba
@@ -37,8 +38,26 @@ def photometric_loss(image: Image, reference: Image, ssim_share: float = 0.2) ->
     """(1 − ssim_share)·L1 + ssim_share·(1 − SSIM), with gradients to `image` only."""
     if image.shape != reference.shape or image.ndim != 3:
         raise CovisError(f"cannot compare images of shapes {tuple(image.shape)} and {tuple(reference.shape)}")
+    if image.is_cuda:
+        return unfused_loss(image.float(), reference.detach().to(image.device, torch.float32), ssim_share)
     image, reference = (tensor.to("cpu", torch.float32).contiguous() for tensor in (image, reference.detach()))
     return _PhotometricLoss.apply(image, reference, ssim_share)
+
+
+def unfused_loss(image: Image, reference: Image, ssim_share: float) -> Float[Tensor, ""]:
+    """In plain PyTorch, for a GPU. The blurs are matrix products, because cuDNN would round them to TF32."""
+    rows, columns = (_blur_matrix(side, image.dtype, image.device) for side in image.shape[1:])
+    moments = torch.stack([image, reference, image * image + reference * reference, image * reference])
+    a, b, squares, product = rows @ moments @ columns
+    light = (2 * a * b + _C1) / (a * a + b * b + _C1)
+    detail = (2 * (product - a * b) + _C2) / (squares - a * a - b * b + _C2)
+    return (1 - ssim_share) * (image - reference).abs().mean() + ssim_share * (1 - (light * detail).mean())
+
+
+@lru_cache(maxsize=8)
+def _blur_matrix(side: int, dtype: torch.dtype, device: torch.device) -> Float[Tensor, "side side"]:
+    taps = np.abs(np.arange(side)[:, None] - np.arange(side)).clip(max=_RADIUS + 1)
+    return torch.from_numpy(np.append(_WINDOW[_RADIUS:], 0)[taps]).to(device, dtype)
 
 
 class _PhotometricLoss(torch.autograd.Function):

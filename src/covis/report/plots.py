@@ -26,7 +26,7 @@ def score_curve(pairs: Sequence[PairScore]) -> str:
     axes.set_ylim(0, 1.2 * np.nanmax([*scores, 0.01]))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
-    return _data_url(figure)
+    return svg_url(figure)
 
 
 def score_matrix(pairs: Sequence[PairScore], frames: int) -> str:
@@ -39,10 +39,10 @@ def score_matrix(pairs: Sequence[PairScore], frames: int) -> str:
     figure.colorbar(axes.imshow(scores, cmap="viridis", vmin=0), label="score (blank: unmatched or static)")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
-    return _data_url(figure)
+    return svg_url(figure)
 
 
-def _data_url(figure: Figure) -> str:
+def svg_url(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

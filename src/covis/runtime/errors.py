@@ -1,6 +1,6 @@
 """Failures that the user can act on. The command line prints them as one line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -29,6 +29,10 @@ def import_extra(module: str, extra: str, user: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise CovisError(f'{user} needs the {extra} extra: run pip install ".[{extra}]" in the covis folder') from error
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def first_line(error: BaseException) -> str:

@@ -13,8 +13,11 @@ from covis.formats.posed import View
 from covis.geometry.camera import Camera
 from covis.networks.depth import DepthModel
 from covis.runtime.errors import CovisError
+from covis.stereo.costs import Plane
 from covis.stereo.interface import DepthMap, Mask
 
+BELIEVED = 0.5
+"""Pixels with less weight are kept from the stereo and the starting cloud."""
 _CLEANING = np.ones((3, 3), np.uint8)
 
 
@@ -24,6 +27,8 @@ class Evidence:
     depths: Sequence[DepthMap]
     depth_model: DepthModel | None = None
     clean_maps: bool = True
+    weights: Sequence[Plane] | None = None
+    """How far each pixel of each view is believed, from 0 to 1."""
 
     def __post_init__(self) -> None:
         if not len(self.depth_sample):

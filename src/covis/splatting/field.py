@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from jaxtyping import Bool
@@ -18,6 +19,15 @@ class Field:
         groups = [{"params": [tensor], "name": name} for name, tensor in self.gaussians.tensors().items()]
         self._optimiser = torch.optim.Adam(groups, eps=1e-15, fused=True)
 
+    def state(self) -> dict[str, Any]:
+        return {"gaussians": self.gaussians.map(Tensor.detach).tensors(), "optimiser": self._optimiser.state_dict()}
+
+    @staticmethod
+    def restored(state: Mapping[str, Any], device: torch.device) -> "Field":
+        field = Field(Gaussians(**state["gaussians"]).map(lambda tensor: tensor.to(device)))
+        field._optimiser.load_state_dict(state["optimiser"])
+        return field
+
     def step(self, rates: Mapping[str, float]) -> None:
         for group in self._optimiser.param_groups:
             group["lr"] = rates[group["name"]]
@@ -33,6 +43,7 @@ class Field:
     @torch.no_grad()
     def edit(self, keep: Bool[Tensor, " n"], new: Gaussians | None = None) -> None:
         """Remove Gaussians and append others, which start with no momentum. Pending gradients are dropped."""
+        keep = keep.to(self.gaussians.means.device)
         kept = self.gaussians.map(lambda tensor: tensor[keep])
         self.gaussians = (kept if new is None else Gaussians.join(kept, new)).map(Tensor.requires_grad_)
         for group, tensor in zip(self._optimiser.param_groups, self.gaussians.tensors().values(), strict=True):

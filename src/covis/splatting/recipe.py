@@ -14,6 +14,9 @@ from covis.splatting.evidence import Evidence
 from covis.splatting.field import Field
 from covis.splatting.raster.render import Rendering, render
 
+PERIOD = 100
+"""Growth acts every this many steps and then starts its statistics afresh, so a run can be saved there."""
+
 
 @dataclass
 class Step:

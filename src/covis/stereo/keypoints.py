@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 from scipy.spatial import KDTree
 
 from covis.geometry.camera import pixel_centres
@@ -22,17 +22,25 @@ class Keypoints:
     """Of unit length."""
 
     @staticmethod
-    def sift(grey: UInt8[np.ndarray, "height width"], mask: Bool[np.ndarray, "height width"]) -> "Keypoints":
-        """RootSIFT, with a low contrast threshold for weak texture."""
+    def sift(
+        grey: UInt8[np.ndarray, "height width"], mask: Bool[np.ndarray, "height width"], *, even: bool = False
+    ) -> "Keypoints":
+        """RootSIFT, with a low contrast threshold for weak texture.
+
+        With `even`, the regions of the image take turns, so that one patterned rug cannot take all the keypoints.
+        """
         detector = cv2.SIFT_create(
-            _MAX_KEYPOINTS, contrastThreshold=0.01, edgeThreshold=15, enable_precise_upscale=True
+            0 if even else _MAX_KEYPOINTS, contrastThreshold=0.01, edgeThreshold=15, enable_precise_upscale=True
         )
         points, descriptors = detector.detectAndCompute(grey, mask.view(np.uint8))
         if not points:
             return Keypoints(np.empty((0, 2)), np.empty((0, 128), np.float32))
-        return Keypoints(
-            cv2.KeyPoint_convert(points) + 0.5, np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-9))
-        )
+        positions = cv2.KeyPoint_convert(points) + 0.5
+        if even:
+            best = np.argsort([-point.response * point.size for point in points], kind="stable")
+            best = best[np.argsort(turn_in_cell(positions[best], max(grey.shape) / 16), kind="stable")[:_MAX_KEYPOINTS]]
+            positions, descriptors = positions[best], descriptors[best]
+        return Keypoints(positions, np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-9)))
 
     @staticmethod
     def grid(tokens: Float[np.ndarray, "channels rows columns"], mask: Bool[np.ndarray, "height width"]) -> "Keypoints":
@@ -54,6 +62,15 @@ def mutual_matches(first: Keypoints, second: Keypoints, ratio: float) -> Matches
     similarity[rows, nearest] = -1
     keep = mutual & (1 - best <= ratio**2 * (1 - similarity.max(1)))
     return np.stack([first.positions[keep], second.positions[nearest[keep]]], axis=1).astype(np.float64)
+
+
+def turn_in_cell(pixels: Float[np.ndarray, "n 2"], cell: float) -> Int[np.ndarray, " n"]:
+    """For each position, how many earlier ones lie in the same square."""
+    cells = (pixels // cell) @ [1, 1 << 16]
+    order = np.argsort(cells, kind="stable")
+    turns = np.empty(len(cells), int)
+    turns[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
+    return turns
 
 
 def likeness(first: Keypoints, second: Keypoints) -> float:

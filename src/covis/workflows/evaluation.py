@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 
+import numpy as np
+from jaxtyping import UInt8
 from torch import Tensor
 
 from covis.formats.frames import as_frame, to_bytes
-from covis.formats.images import write_image
 from covis.formats.posed import View
 from covis.geometry.gaussians import Gaussians
 from covis.quality.lpips import Lpips
 from covis.quality.psnr import psnr
 from covis.quality.ssim import ssim
 from covis.runtime.device import choose_device
-from covis.runtime.progress import track
 from covis.splatting.raster.render import render
 
 Measures = Mapping[str, Callable[[Tensor, Tensor], Tensor]]
@@ -31,14 +30,9 @@ def picture_names(views: Sequence[View]) -> list[str]:
     return [f"{stem}.png" if stems.count(stem) == 1 else f"{stem}-{index}.png" for index, stem in enumerate(stems)]
 
 
-def evaluate(gaussians: Gaussians, views: Sequence[View], measures: Measures, folder: Path) -> dict[str, float]:
-    """Writes each render to `folder`. Both images are compared in 8 bits, on black, with no colour correction."""
-    scores: dict[str, list[float]] = {}
-    for view, name in zip(track(views, "Rendering test views"), picture_names(views), strict=True):
-        drawn = to_bytes(render(gaussians, view.camera).colour)
-        write_image(folder / name, drawn)
-        truth = view.frame.image if view.frame.mask is None else view.frame.image * view.frame.mask
-        images = [as_frame(name, pixels).image.to(choose_device()) for pixels in (drawn, to_bytes(truth))]
-        for kind, measure in measures.items():
-            scores.setdefault(kind, []).append(measure(*images).item())
-    return {kind: fmean(values) for kind, values in scores.items()}
+def evaluate(gaussians: Gaussians, view: View, measures: Measures) -> tuple[UInt8[np.ndarray, "h w 3"], dict[str, float]]:
+    """The render and its scores. Both images are compared in 8 bits, on black, with no colour correction."""
+    drawn = to_bytes(render(gaussians, view.camera).colour)
+    truth = view.frame.image if view.frame.mask is None else view.frame.image * view.frame.mask
+    images = [as_frame(view.frame.name, pixels).image.to(choose_device()) for pixels in (drawn, to_bytes(truth))]
+    return drawn, {kind: measure(*images).item() for kind, measure in measures.items()}

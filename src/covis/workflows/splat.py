@@ -1,41 +1,46 @@
-"""From posed photos to a splat, and its evaluation."""
+"""From photos or a video to a splat, and its evaluation."""
 
-import logging
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+import torch
+from jaxtyping import UInt8
+
 from covis.formats.clips import PathName
-from covis.formats.colmap import write_colmap
 from covis.formats.images import write_image
 from covis.formats.ply import read_ply, write_ply
 from covis.formats.posed import View
-from covis.formats.scenes import find_photos
+from covis.formats.scenes import write_scene
 from covis.geometry.gaussians import Gaussians
 from covis.networks.depth import DepthModel
 from covis.networks.mast3r import Mast3r
+from covis.report.run_report import write_run_report
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError
-from covis.runtime.files import claim_folder, to_json, write_text
-from covis.runtime.limits import MAX_SPLAT_SIDE, MAX_SPLAT_VIEWS, MIN_SIDE, require_at_least, require_at_most
+from covis.runtime.files import to_json, write_text
+from covis.runtime.limits import MAX_SPLAT_SIDE, MIN_SIDE, require_at_least, require_at_most
 from covis.runtime.progress import track
 from covis.splatting.evidence import Evidence
+from covis.splatting.raster.cuda import splatting_device
 from covis.splatting.recipes.choice import RecipeChoice
-from covis.splatting.selection import benchmark_split, key_views
 from covis.splatting.training import train
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import Stereo, posed_depths
 from covis.stereo.mast3r import Mast3rStereo
+from covis.workflows.capture import Capture, Scene, read_capture
+from covis.workflows.checkpoint import Checkpoint
 from covis.workflows.evaluation import evaluate, picture_names, quality_measures
+from covis.workflows.placing import place
+from covis.workflows.weighing import Weighed, weigh
 
 FORMAT = 1
-RESULTS = "scene.ply", "metrics.json", "sparse", "test", "covisibility"
-_KEY_VIEWS = 24
-_log = logging.getLogger("covis")
+RESULTS = "scene.ply", "metrics.json", "sparse", "test", "covisibility", "report.html"
 
 
 @dataclass(frozen=True)
@@ -48,11 +53,17 @@ class SplatMetrics:
     steps: int
     gaussians: int
     seconds: float
-    """From reading the images to the saved splat."""
+    """From reading the images to the saved splat. A resumed run counts only its last part."""
     covisibility: float
     """The mean share of the other training views that see a pixel."""
     training_views: list[str]
     test_views: list[str]
+    cameras: str
+    """given or recovered."""
+    unplaced: list[str]
+    weighed: bool
+    dropped: list[str]
+    """The views that weighing by consistency left out."""
     psnr: float | None = None
     ssim: float | None = None
     lpips: float | None = None
@@ -72,7 +83,7 @@ class SplatResult:
 
 
 def splat(
-    scene: PathName | Sequence[View],
+    scene: Scene,
     out: PathName,
     *,
     views: int | None = None,
@@ -86,11 +97,16 @@ def splat(
     lpips: bool = False,
     size: int = 800,
     images: PathName | None = None,
+    cameras: PathName | None = None,
     all_views: bool = False,
+    weigh_consistency: bool = False,
     seed: int = 0,
     overwrite: bool = False,
+    device: str | torch.device | None = None,
 ) -> SplatResult:
-    """Build a splat in the folder `out`, from a scene folder or from posed views.
+    """Build a splat in the folder `out`, from a folder, a video, image files, arrays or posed views.
+
+    Cameras are recovered if the scene has none. An unfinished run in `out` is resumed.
 
     `views` applies the benchmark split and evaluates on its test views. Otherwise every image trains, or 24 key
     views unless `all_views`. Images are reduced to a long side of `size`. `without` names parts of the recipe to
@@ -102,26 +118,33 @@ def splat(
     require_at_least(size, MIN_SIDE, "the size")
     require_at_least(steps or 0, 0, "the number of steps")
     require_at_least(seed, 0, "the seed")
-    training_views, test_views = _load_views(scene, images, views, all_views, size)
-    if isinstance(scene, str | PathLike) and out.resolve() == Path(scene).resolve():
-        raise CovisError(f"{out} is the scene's own folder, whose cameras would be replaced: choose another")
-    claim_folder(out, RESULTS, overwrite)
+    images, cameras = (None if path is None else Path(path) for path in (images, cameras))
+    capture = read_capture(scene, images, cameras, views, all_views, size)
+    _protect_inputs(scene, capture, out)
+    settings = recipe, choice.resolved_host, sorted(without), steps, stereo, str(depth_model), size, weigh_consistency, seed
+    checkpoint = Checkpoint(out, capture, settings, RESULTS + ("images",) * capture.own_pictures, overwrite)
     model = None if depth_model is None else DepthModel(Path(depth_model).as_posix())
-    measures = quality_measures(lpips and bool(test_views))
+    measures = quality_measures(lpips and capture.tests > 0)
+    networks, trainer = choose_device(device), splatting_device(device)
+    matcher = _make_stereo(stereo, stereo_weights, networks)
 
-    depths = posed_depths(_make_stereo(stereo, stereo_weights), training_views)
-    evidence = Evidence(training_views, depths, model, clean_maps="cleaning" not in without)
+    placed = place(capture, size, matcher, checkpoint)
+    weighed = weigh(placed.training, networks) if weigh_consistency else Weighed(placed.training)
+    depths = (not weigh_consistency and placed.depths) or posed_depths(matcher, weighed.believed())
+    evidence = choice.prepare(Evidence(weighed.views, depths, model, "cleaning" not in without, weighed.weights))
     chosen = choice(evidence)
-    chosen = chosen if steps is None else replace(chosen, steps=steps)
-    write_ply(out / "scene.ply", train(evidence, chosen, seed))
-    seconds = time.perf_counter() - began
+    start, journal = chosen.start(evidence), checkpoint.journal(trainer)
+    chosen = replace(chosen, start=lambda _: start, steps=chosen.steps if steps is None else steps)
+    trained = train(evidence, chosen, seed, journal, checkpoint.keep, trainer)
+    checkpoint.keep(journal, surely=True)
+    write_ply(out / "scene.ply", trained)
+    seconds, saved = time.perf_counter() - began, read_ply(out / "scene.ply")
 
-    write_colmap(out / "sparse" / "0", {view.frame.name: view.camera for view in training_views + test_views})
-    for stale in (*out.glob("test/*.png"), *out.glob("covisibility/*.png")):
-        stale.unlink()
-    for name, counts in zip(picture_names(training_views), evidence.covisibility, strict=True):
-        write_image(out / "covisibility" / name, (counts * (255 / (len(training_views) - 1))).round().astype("uint8"))
-    saved = read_ply(out / "scene.ply")
+    write_scene(out, weighed.views + placed.test, with_images=capture.own_pictures)
+    tests = [evaluate(saved, view, measures) for view in track(placed.test, "Rendering test views")]
+    _write_pictures(out / "test", placed.test, [drawn for drawn, _ in tests])
+    shares = [(counts * (255 / (len(depths) - 1))).round().astype("uint8") for counts in evidence.covisibility]
+    _write_pictures(out / "covisibility", weighed.views, shares)
     metrics = SplatMetrics(
         recipe=recipe,
         host=choice.resolved_host,
@@ -132,44 +155,41 @@ def splat(
         gaussians=len(saved),
         seconds=seconds,
         covisibility=evidence.scene_score,
-        training_views=[view.frame.name for view in training_views],
-        test_views=[view.frame.name for view in test_views],
-        **evaluate(saved, test_views, measures, out / "test"),
+        training_views=[view.frame.name for view in weighed.views],
+        test_views=[view.frame.name for view in placed.test],
+        cameras="given" if capture.entries else "recovered",
+        unplaced=placed.unplaced,
+        weighed=weigh_consistency,
+        dropped=[view.frame.name for view in weighed.dropped],
+        **{kind: fmean(scores[kind] for _, scores in tests) for kind in measures if tests},
     )
+    shown = [(view, drawn, scores["psnr"]) for view, (drawn, scores) in zip(placed.test, tests, strict=True)]
+    write_run_report(out / "report.html", asdict(metrics), evidence, start, saved, journal.losses, shown, weighed.dropped)
     write_text(out / "metrics.json", to_json(metrics.to_dict()))
-    return SplatResult(saved, training_views, metrics)
+    checkpoint.remove()
+    return SplatResult(saved, weighed.views, metrics)
 
 
-def _make_stereo(name: str, weights: PathName | None) -> Stereo:
+def _protect_inputs(scene: Scene, capture: Capture, out: Path) -> None:
+    given = [scene] if isinstance(scene, str | PathLike) else scene
+    if capture.entries and out.resolve() in {Path(item).resolve() for item in given if isinstance(item, str | PathLike)}:
+        raise CovisError(f"{out} is the scene's own folder, whose cameras would be replaced: choose another")
+    written = {(out / name).resolve() for name in ("test", "covisibility", *("images",) * capture.own_pictures)}
+    if clashes := written & {path.parent.resolve() for path in capture.files}:
+        raise CovisError(f"{clashes.pop()} holds the input, and results would be written there: choose another folder")
+
+
+def _write_pictures(folder: Path, views: Sequence[View], pictures: Sequence[UInt8[np.ndarray, "h w *c"]]) -> None:
+    for stale in folder.glob("*.png"):
+        stale.unlink()
+    for name, picture in zip(picture_names(views), pictures, strict=True):
+        write_image(folder / name, picture)
+
+
+def _make_stereo(name: str, weights: PathName | None, device: torch.device) -> Stereo:
     if name == "mast3r":
         network = Mast3r.pretrained(name, Path(weights) if weights else None, descriptors=True)
-        return Mast3rStereo(network.to(choose_device()))
+        return Mast3rStereo(network.to(device))
     if name != "builtin" or weights:
         raise CovisError("the stereo is builtin or mast3r, and only mast3r takes --stereo-weights")
     return BuiltinStereo()
-
-
-def _load_views(
-    scene: PathName | Sequence[View], images: PathName | None, views: int | None, all_views: bool, size: int
-) -> tuple[list[View], list[View]]:
-    sources = find_photos(Path(scene), Path(images) if images else None) if isinstance(scene, str | PathLike) else scene
-    require_at_least(len(sources), 2, "the number of posed images")
-    chosen: list[int] = list(range(len(sources)))
-    held_out: list[int] = []
-    if views is not None:
-        chosen, held_out = benchmark_split(len(sources), views)
-    elif len(sources) > _KEY_VIEWS and not all_views:
-        chosen = key_views([source.camera for source in sources], _KEY_VIEWS)
-        _log.warning(f"Training on {_KEY_VIEWS} key views of the {len(sources)} images. Pass --all-views to use all.")
-    require_at_most(len(chosen), MAX_SPLAT_VIEWS, "training views")
-    loaded = []
-    for index in track(chosen + held_out, "Reading images"):
-        source = sources[index]
-        # The benchmark protocol ignores lens distortion.
-        view = source.within(size) if isinstance(source, View) else source.load(size, undistort=views is None)
-        require_at_least(min(view.frame.width, view.frame.height), MIN_SIDE, f"the short side of {view.frame.name}")
-        loaded.append(view)
-    name, uses = Counter(view.frame.name for view in loaded).most_common(1)[0]
-    if uses > 1:
-        raise CovisError(f"{uses} views are named {name!r}: each needs a name of its own")
-    return loaded[: len(chosen)], loaded[len(chosen) :]

@@ -28,6 +28,6 @@ class _CoPruner(Growth):
 
     def after_update(self, step: Step) -> None:
         if step.share >= self.begins and step.number % _EVERY == 0:
-            centres = [field.gaussians.means.numpy() for field in step.fields]
+            centres = [field.gaussians.means.detach().cpu().numpy() for field in step.fields]
             for field, own, other in zip(step.fields, centres, centres[::-1], strict=True):
                 field.edit(torch.from_numpy(KDTree(other).query(own, workers=-1)[0] <= self.distance))

@@ -3,19 +3,20 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from covis.geometry.gaussians import Gaussians
 from covis.runtime.limits import MAX_GAUSSIANS
 from covis.splatting.evidence import Evidence
 from covis.splatting.field import Field
-from covis.splatting.recipe import Growth, Step
+from covis.splatting.recipe import PERIOD, Growth, Step
 from covis.splatting.start.clouds import nearest_three
 
-_EVERY, _RESET_EVERY, _RECOVERY = 100, 3000, 400
+_RESET_EVERY, _RECOVERY = 3000, 400
 _FAINT = 0.005
 
 
@@ -51,13 +52,13 @@ class _Densifier(Growth):
         if step.share >= settings.ends:
             return
         since_reset = step.number - round(settings.first_reset * step.total)
-        to_device_units = torch.tensor([step.view.camera.width / 2, step.view.camera.height / 2])
+        to_device_units = step.view.frame.pixels.new_tensor([step.view.camera.width / 2, step.view.camera.height / 2])
         for field, drawn in zip(step.fields, step.renderings, strict=True):
             assert drawn.screen.grad is not None
-            pulls, sightings = self._statistics.setdefault(field, torch.zeros(2, len(field.gaussians)))
+            pulls, sightings = self._statistics.setdefault(field, to_device_units.new_zeros(2, len(field.gaussians)))
             pulls += torch.hypot(*(drawn.screen.grad[:, :2] * to_device_units).T)
             sightings += drawn.visible
-            if step.share > settings.begins and step.number % _EVERY == 0:
+            if step.share > settings.begins and step.number % PERIOD == 0:
                 self._grow(field, pulls >= settings.threshold * sightings.clamp(min=1), step)
                 del self._statistics[field]
             if since_reset >= 0 and since_reset % _RESET_EVERY == 0 and step.total - step.number >= _RECOVERY:
@@ -72,12 +73,14 @@ class _Densifier(Growth):
         huge = (sizes > 1).nonzero()[:, 0]
         if len(huge) and settings.split_isolated:
             # Published as 10 and 5 extents in COLMAP's units, in which an extent is about 5, against a squared length.
-            squared, neighbours = map(torch.from_numpy, nearest_three(old.means.numpy(), old.means[huge].numpy()))
+            centres = old.means.detach().cpu().numpy()
+            found = nearest_three(centres, centres[huge.tolist()])
+            squared, neighbours = (torch.from_numpy(array).to(huge.device) for array in found)
             split[huge[squared > 2 * self._extent**2]] = True
             if step.share < settings.unpool_until:
                 lonely = squared > self._extent**2
                 new.append(_unpooled(old, huge[lonely], neighbours[lonely]))
-        new += [_sampled(old.map(lambda tensor: tensor[split]), step) for _ in range(2)]
+        new += [halves(old.map(lambda tensor: tensor[split]), step.random)]
         field.edit(~split, Gaussians.join(*new))
 
         keep = field.gaussians.opacity_logits.sigmoid() >= _FAINT
@@ -86,14 +89,13 @@ class _Densifier(Growth):
         field.edit(keep)
 
 
-def _sampled(parents: Gaussians, step: Step) -> Gaussians:
-    if not len(parents):
-        return parents
-    offsets = step.random.normal(size=(len(parents), 3)) * parents.log_scales.exp().numpy()
-    offsets = Rotation.from_quat(parents.quaternions.numpy(), scalar_first=True).apply(offsets)
-    return replace(
-        parents, means=parents.means + torch.from_numpy(offsets).float(), log_scales=parents.log_scales - math.log(1.6)
-    )
+def halves(parents: Gaussians, random: np.random.Generator) -> Gaussians:
+    """Two smaller Gaussians for each, at places drawn from it."""
+    children = Gaussians.join(parents, parents)
+    offsets = children.means.new_tensor(random.normal(size=(len(children), 3))) * children.log_scales.exp()
+    w, axis = F.normalize(children.quaternions, dim=1).split([1, 3], dim=1)
+    offsets += 2 * torch.linalg.cross(axis, torch.linalg.cross(axis, offsets) + w * offsets)
+    return replace(children, means=children.means + offsets, log_scales=children.log_scales - math.log(1.6))
 
 
 def _unpooled(old: Gaussians, sources: Tensor, neighbours: Tensor) -> Gaussians:
@@ -102,7 +104,7 @@ def _unpooled(old: Gaussians, sources: Tensor, neighbours: Tensor) -> Gaussians:
     return replace(
         copies,
         means=(copies.means + old.means[sources.repeat_interleave(3)]) / 2,
-        quaternions=torch.tensor([1.0, 0, 0, 0]).repeat(len(copies), 1),
+        quaternions=copies.means.new_tensor([1, 0, 0, 0]).repeat(len(copies), 1),
         sh_dc=0 * copies.sh_dc,
         sh_rest=0 * copies.sh_rest,
     )

@@ -2,13 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from covis.geometry.camera import inside
 from covis.splatting.evidence import Evidence
-from covis.splatting.recipe import Growth, Step
-
-_PRUNE_EVERY = 100
+from covis.splatting.recipe import PERIOD, Growth, Step
 
 
 @dataclass(frozen=True)
@@ -22,8 +18,8 @@ class Fading(Growth):
     def after_update(self, step: Step) -> None:
         for field, drawn in zip(step.fields, step.renderings, strict=True):
             # Only where seen: nothing would hold up the guesses past the frames' edges.
-            seen = drawn.visible.numpy() & inside(drawn.screen.numpy(), *drawn.alpha.shape)
-            logits = field.gaussians.opacity_logits.numpy()
-            logits -= seen * np.log1p((1 + np.exp(logits.clip(max=30))) * np.float32(1 / self.factor - 1))
-            if step.number % _PRUNE_EVERY == 0:
+            seen = drawn.visible & inside(drawn.screen, *drawn.alpha.shape)
+            logits = field.gaussians.opacity_logits
+            logits -= logits.clamp(max=30).exp_().add_(1).mul_(1 / self.factor - 1).log1p_().mul_(seen)
+            if step.number % PERIOD == 0:
                 field.edit(field.gaussians.opacity_logits.sigmoid() > self.faint)

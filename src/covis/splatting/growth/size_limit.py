@@ -27,7 +27,8 @@ class _Limiter(Growth):
 
     def after_update(self, step: Step) -> None:
         if step.number % _EVERY == 0:
-            centre = self._positions.mean(0)
+            positions = self._positions.to(step.view.frame.pixels.device)
+            centre = positions.mean(0)
             for field in step.fields:
-                distances = torch.cdist(field.gaussians.means - centre, self._positions - centre).amin(1, keepdim=True)
+                distances = torch.cdist(field.gaussians.means - centre, positions - centre).amin(1, keepdim=True)
                 field.gaussians.log_scales.clamp_(max=distances.clamp(min=1e-30).log() + self._log_angle)

@@ -14,6 +14,7 @@ from covis.geometry.camera import Camera
 from covis.geometry.gaussians import Gaussians
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_RENDER_SIDE, require_at_most
+from covis.splatting.raster import cuda
 from covis.splatting.raster.binning import Bins, bin_gaussians
 from covis.splatting.raster.blending import Backdrop, blend, blend_backward
 from covis.splatting.raster.layout import COLUMNS
@@ -45,14 +46,35 @@ def render(
     """Draw `gaussians` on black, or on `background`, with gradients to all their tensors.
 
     `sh_degree` is an upper limit. `near` defaults to 5 % of the distance that a tenth of the Gaussians lie within.
-    `opacity_gains` multiply the opacities. They and the background get no gradient.
+    `opacity_gains` multiply the opacities. They and the background get no gradient. Gaussians on a CUDA GPU are
+    drawn there if gsplat can run, and all others on the CPU.
     """
     require_at_most(max(camera.width, camera.height), MAX_RENDER_SIDE, "the longer side of a rendered image")
-    gaussians = gaussians.map(lambda tensor: tensor.to("cpu", torch.float32))
-    gains = torch.ones(len(gaussians)) if opacity_gains is None else opacity_gains.to("cpu", torch.float32)
+    on_gpu = gaussians.means.is_cuda and cuda.gsplat_works()
+    device = gaussians.means.device if on_gpu else torch.device("cpu")
+    gaussians = gaussians.map(lambda tensor: tensor.to(device, torch.float32))
+    gains = torch.ones(len(gaussians), device=device) if opacity_gains is None else opacity_gains
+    gains = gains.detach().to(device, torch.float32)
     _check_shapes(gaussians, gains)
     near = _near_plane(gaussians, camera) if near is None else near
-    lens = pack_lens(camera, near, min(sh_degree, gaussians.sh_degree))
+    draw = _draw_on_gpu if on_gpu else _draw_on_cpu
+    return draw(gaussians, gains, camera, near, min(sh_degree, gaussians.sh_degree), background)
+
+
+def _draw_on_gpu(
+    gaussians: Gaussians, gains: Tensor, camera: Camera, near: float, sh_degree: int, background: Tensor | None
+) -> Rendering:
+    planes, screen, visible = cuda.draw(gaussians, gains, camera, near, sh_degree)
+    colour, (depth, alpha) = planes[:3], planes[3:]
+    if background is not None:
+        colour = colour + (1 - alpha) * background.detach().to(colour)[:, None, None]
+    return Rendering(colour, depth, alpha, screen, visible)
+
+
+def _draw_on_cpu(
+    gaussians: Gaussians, gains: Tensor, camera: Camera, near: float, sh_degree: int, background: Tensor | None
+) -> Rendering:
+    lens = pack_lens(camera, near, sh_degree)
     screen = _Project.apply(lens, gains, *gaussians.tensors().values())
     bins = bin_gaussians(screen.detach().numpy(), camera.height, camera.width)
     backdrop = np.zeros(5, np.float32)
@@ -71,7 +93,7 @@ def _check_shapes(gaussians: Gaussians, gains: Tensor) -> None:
 
 
 def _near_plane(gaussians: Gaussians, camera: Camera) -> float:
-    sample = gaussians.means.detach().numpy()[:: len(gaussians) // 512 + 1]
+    sample = gaussians.means.detach()[:: len(gaussians) // 512 + 1].cpu().numpy()
     distances = np.sort(np.linalg.norm(sample - camera.position, axis=1))
     return _NEAR_SHARE * float(distances[len(distances) // 10]) if len(distances) else 1.0
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from covis.runtime.errors import CovisError
 from covis.splatting.evidence import Evidence
+from covis.splatting.exposure import even_exposure
 from covis.splatting.recipe import Recipe
 from covis.splatting.recipes.fast import fast
 from covis.splatting.recipes.published import comapgs, corgs, fsgs, gaussian_splatting
 
 _PLAIN = {"3dgs": gaussian_splatting, "fsgs": fsgs, "corgs": corgs}
 _PARTS = {
-    "fast": ("edge-fill", "single-view", "dropout", "fading", "smoothness"),
+    "fast": ("edge-fill", "single-view", "dropout", "fading", "smoothness", "exposure"),
     "comapgs": ("cleaning", "multi-view", "single-view", "proximity", "inside-weight", "outside-weight"),
     **dict.fromkeys(_PLAIN, ()),
 }
@@ -41,6 +42,9 @@ class RecipeChoice:
     @property
     def resolved_host(self) -> str | None:
         return self.host or ("corgs" if self.name == "comapgs" else None)
+
+    def prepare(self, evidence: Evidence) -> Evidence:
+        return even_exposure(evidence) if self.name == "fast" and "exposure" not in self.without else evidence
 
     def __call__(self, evidence: Evidence) -> Recipe:
         if self.name == "fast":

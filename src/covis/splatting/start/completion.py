@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from covis.geometry.camera import pixel_centres
 from covis.runtime.device import threaded_map
-from covis.splatting.evidence import Evidence
+from covis.splatting.evidence import BELIEVED, Evidence
 from covis.splatting.start.monocular import align_depth
 from covis.stereo.costs import Plane
 from covis.stereo.filling import smooth
@@ -31,7 +31,8 @@ def _complete(evidence: Evidence, index: int) -> Plane:
                 f"The depth model disagrees with the stereo in {frame.name}, so it is not used there."
             )
         guess = 1 / _continue_surfaces(1 / measured, frame.array())
-    return np.where(known, measured, guess)
+    depth = np.where(known, measured, guess)
+    return depth if evidence.weights is None else np.where(evidence.weights[index] < BELIEVED, np.nan, depth)
 
 
 def _continue_surfaces(inverse_depth: Plane, image: Float[np.ndarray, "height width 3"]) -> Plane:

@@ -23,7 +23,7 @@ class DepthCorrelation:
     def __call__(self, evidence: Evidence, start: Gaussians) -> Term:
         model, draw = evidence.depth_model, pseudo_cameras(evidence)
         assert model
-        priors = [model.inverse_depth(view.frame.image) for view in evidence.views]
+        priors = [model.inverse_depth(view.frame.image).to(start.means.device) for view in evidence.views]
 
         def loss(step: Step) -> Tensor:
             prior, depth = priors[step.index], step.renderings[0].depth
@@ -33,7 +33,7 @@ class DepthCorrelation:
                 drawn = step.render(step.fields[0], draw(step.random))
                 ramp = min(1, (step.share - 0.2) / 0.05)
                 total = total + ramp * self.pseudo_weight * _decorrelation(
-                    -model.inverse_depth(drawn.colour), drawn.depth
+                    -model.inverse_depth(drawn.colour).to(depth.device), drawn.depth
                 )
             return total
 

@@ -31,7 +31,7 @@ class Proximity:
     """Weigh centres outside the frame by the scene score. Otherwise they weigh nothing."""
 
     def __call__(self, evidence: Evidence, start: Gaussians) -> Term:
-        nearness = train_classifier(start.means)
+        nearness = train_classifier(start.means.cpu(), start.means.device)
 
         def loss(step: Step) -> Tensor:
             parts = zip(step.fields, step.renderings, strict=True)
@@ -45,16 +45,16 @@ class Proximity:
         return loss
 
     def weights(self, evidence: Evidence, index: int, drawn: Rendering) -> Float[Tensor, " n"]:
-        counts, screen = evidence.covisibility[index], drawn.screen.detach().numpy()
+        counts, screen = evidence.covisibility[index], drawn.screen.detach().cpu().numpy()
         pixels = screen[:, :2] * np.float32(len(counts) / len(drawn.alpha))
         within = inside(pixels, *counts.shape) & (screen[:, DEPTH] > 0)
         weights = np.full(len(screen), max(0, (evidence.scene_score - 0.7) / 0.3) * self.outside_weight, np.float32)
         columns, rows = pixels[within].astype(int).T
         weights[within] = 1 / (counts[rows, columns] + 1) if self.inside_weight else 1
-        return torch.from_numpy(weights)
+        return torch.from_numpy(weights).to(drawn.screen.device)
 
 
-def train_classifier(points: Float[Tensor, "n 3"]) -> Classifier:
+def train_classifier(points: Float[Tensor, "n 3"], device: str | torch.device = "cpu") -> Classifier:
     """A frozen three-layer MLP: near 1 on the cloud, near 0 from 2 % of its diagonal away."""
     low, high = torch.from_numpy(np.quantile(points.numpy(), [0.01, 0.99], axis=0)).float()
     diagonal = float((high - low).norm())
@@ -80,5 +80,6 @@ def train_classifier(points: Float[Tensor, "n 3"]) -> Classifier:
         optimiser.zero_grad()
         F.binary_cross_entropy_with_logits(network((batch - centre) / half), labels).backward()
         optimiser.step()
-    network.requires_grad_(False)
+    network.requires_grad_(False).to(device)
+    centre, half = centre.to(device), half.to(device)
     return lambda positions: network((positions - centre) / half).sigmoid()

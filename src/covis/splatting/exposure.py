@@ -1,0 +1,49 @@
+"""Phones set exposure and white balance anew for each photo, and training would explain the changes with floaters."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from covis.formats.posed import View
+from covis.geometry.camera import pixel_centres
+from covis.geometry.sampling import sample
+from covis.splatting.evidence import Evidence
+
+_STRIDE = 4
+_DARK, _BRIGHT = 0.06, 0.94  # Beyond these a camera clips.
+_LEAST_PIXELS = 100
+_SLIGHT = 0.04  # Surfaces change about this much with the direction that they are seen from.
+
+
+def even_exposure(evidence: Evidence) -> Evidence:
+    """The views, brought to the exposure and white balance of their median."""
+    gains = torch.from_numpy(np.exp(-_log_exposures(evidence))).float()
+    views = [
+        View(replace(view.frame, pixels=(view.frame.image * gain[:, None, None]).clamp(0, 1)), view.camera)
+        if gain.log().abs().max() > _SLIGHT
+        else view
+        for view, gain in zip(evidence.views, gains, strict=True)
+    ]
+    return replace(evidence, views=views)
+
+
+def _log_exposures(evidence: Evidence) -> Float[np.ndarray, "views 3"]:
+    """Least squares over the median colour ratio of each pair's matched pixels."""
+    count, thinned = len(evidence.views), np.s_[::_STRIDE, ::_STRIDE]
+    images = [view.frame.scaled(1 / _STRIDE).array() for view in evidence.views]
+    normal, sums = 1e-6 * np.eye(count), np.zeros((count, 3))
+    for i, (view, found) in enumerate(zip(evidence.views, evidence.depths, strict=True)):
+        pixels = pixel_centres(*found.depth.shape)[thinned]
+        points = view.camera.unproject(pixels, np.nan_to_num(found.depth[thinned]))
+        own = sample(images[i], pixels / _STRIDE)
+        for j, seen in found.seen_by.items():
+            both = np.stack([own, sample(images[j], evidence.views[j].camera.project(points)[0] / _STRIDE)])
+            usable = seen[thinned] & ((both > _DARK) & (both < _BRIGHT)).all((0, -1))
+            if (weight := usable.sum()) >= _LEAST_PIXELS:
+                ratio = np.median(np.log(both[0][usable] / both[1][usable]), axis=0)
+                normal[np.ix_([i, j], [i, j])] += weight * np.array([[1, -1], [-1, 1]])
+                sums[[i, j]] += weight * np.array([ratio, -ratio])
+    exposures = np.linalg.solve(normal, sums)
+    return exposures - np.median(exposures, axis=0)

@@ -1,0 +1,67 @@
+"""From a capture to views with pinhole cameras: the user's own, or recovered and then checked by dense stereo."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from covis.formats.posed import View
+from covis.formats.scenes import pinhole_view
+from covis.runtime.errors import CovisError, listed
+from covis.stereo.builtin import BuiltinStereo
+from covis.stereo.interface import DepthMap, Stereo, posed_depths
+from covis.stereo.poses.matching import MATCHING_SIDE, link_photos
+from covis.stereo.poses.recovery import ADVICE, recover_poses
+from covis.workflows.capture import Capture
+from covis.workflows.checkpoint import Checkpoint
+
+_LEAST_CONFIRMED = 0.05
+
+
+@dataclass(frozen=True)
+class Placed:
+    training: list[View]
+    test: list[View]
+    unplaced: list[str]
+    depths: list[DepthMap] | None = None
+    """Of the training views, if checking the cameras needed them."""
+
+
+def place(capture: Capture, size: int, stereo: Stereo, checkpoint: Checkpoint) -> Placed:
+    frames, split = capture.frames, len(capture.frames) - capture.tests
+    if capture.entries:
+        views = [pinhole_view(frame.within(size), entry) for frame, entry in zip(frames, capture.entries, strict=True)]
+        return Placed(views[:split], views[split:], [])
+
+    if (placements := checkpoint.placements) is None:
+        small = [frame.within(MATCHING_SIDE) for frame in frames]
+        placements = recover_poses(small, link_photos([BuiltinStereo().encode(frame) for frame in small]))
+    found = {index: pinhole_view(frames[index].within(size), p.entry()) for index, p in placements.items()}
+    training = [view for index, view in found.items() if index < split]
+    test = [view for index, view in found.items() if index >= split]
+    _require_enough(len(training), split)
+    depths = posed_depths(stereo, training)
+    if len(confirmed := _confirmed(training, depths)) < len(training):
+        _require_enough(len(confirmed), len(training), share=0.75)
+        training, depths = confirmed, posed_depths(stereo, confirmed)
+    checkpoint.keep_placements(placements)
+    names = {view.frame.name for view in training + test}
+    if unplaced := [frame.name for frame in frames if frame.name not in names]:
+        logging.getLogger("covis").warning(f"Could not place {listed(unplaced, len(unplaced))}: left out.")
+    return Placed(training, test, unplaced, depths)
+
+
+def _confirmed(views: Sequence[View], depths: Sequence[DepthMap]) -> list[View]:
+    """A camera that is wrong by a pixel or two leaves almost no depth that another view agrees with."""
+    shares = [
+        BuiltinStereo().encode(view.frame).share_of_texture(np.isfinite(found.depth))
+        for view, found in zip(views, depths, strict=True)
+    ]
+    print(np.round(shares, 2))
+    return [view for view, share in zip(views, shares, strict=True) if share >= _LEAST_CONFIRMED]
+
+
+def _require_enough(kept: int, count: int, share: float = 0.0) -> None:
+    if kept < max(2, share * count):
+        raise CovisError(f"the cameras cannot be trusted: only {kept} of {count} photos agree in detail. {ADVICE}")

@@ -1,0 +1,90 @@
+"""Weights for splatting from the consistency score, for views that do not all show the same scene."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+import torch
+
+from covis.consistency.aligners.interface import Encoded
+from covis.consistency.blame import Testimony, blamed_pixels, outlier_views, slip_between
+from covis.consistency.method import Method
+from covis.consistency.observation import Observation
+from covis.consistency.scorer import Scorer
+from covis.formats.frames import Frame
+from covis.formats.posed import View
+from covis.runtime.device import threaded_map
+from covis.runtime.errors import CovisError, listed
+from covis.runtime.progress import track
+from covis.splatting.evidence import BELIEVED
+from covis.stereo.costs import Plane
+from covis.stereo.interface import Mask
+from covis.stereo.picture import Picture
+from covis.stereo.posed_matches import nearest_views
+
+_SIZE = 256
+_WITNESSES = 5
+
+
+@dataclass(frozen=True)
+class Weighed:
+    views: list[View]
+    weights: list[Plane] | None = None
+    dropped: list[View] = field(default_factory=list)
+
+    def believed(self) -> list[View]:
+        """With the doubted pixels masked."""
+        if self.weights is None:
+            return self.views
+        return [
+            View(replace(view.frame, mask=torch.from_numpy(view.frame.content & (weights >= BELIEVED))), view.camera)
+            for view, weights in zip(self.views, self.weights, strict=True)
+        ]
+
+
+def weigh(views: Sequence[View], device: torch.device) -> Weighed:
+    if len(views) < 3:
+        raise CovisError("weighing by consistency needs at least 3 views: of two that disagree, either may be wrong")
+    cameras = [view.camera for view in views]
+    nearest = [nearest_views(cameras, index, _WITNESSES) for index in range(len(views))]
+    testimonies = _hear(views, {(min(i, j), max(i, j)) for i, near in enumerate(nearest) for j in near}, device)
+    blamed = [blamed_pixels(found) for found in testimonies]
+    gaps = np.linalg.norm([c.position - cameras[near[0]].position for c, near in zip(cameras, nearest, strict=True)], axis=1)
+    outliers = outlier_views(testimonies, blamed, gaps)
+    if outliers:
+        names = listed([views[index].frame.name for index in outliers])
+        logging.getLogger("covis").warning(f"Dropping {names}: the other views disagree.")
+    kept = [index for index in range(len(views)) if index not in outliers]
+    return Weighed(
+        [views[index] for index in kept],
+        [_weights(blamed[index], views[index].frame) for index in kept],
+        [views[index] for index in outliers],
+    )
+
+
+def _weights(blamed: Mask | None, frame: Frame) -> Plane:
+    if blamed is None or not blamed.any():
+        return np.ones((frame.height, frame.width), np.float32)
+    return 1 - cv2.resize(cv2.blur(blamed.astype(np.float32), (3, 3)), (frame.width, frame.height)).clip(0, 1)
+
+
+def _hear(views: Sequence[View], pairs: set[tuple[int, int]], device: torch.device) -> list[list[Testimony]]:
+    """Under the `rigid` preset and the given cameras."""
+    scorer = Scorer(Method("rigid"), _SIZE).to(device)
+    encoding = threaded_map(lambda view: scorer.encode(scorer.fit(Observation(view.frame, view.camera))), views)
+    encoded: list[Encoded[Picture]] = list(track(encoding, "Encoding views", len(views)))
+
+    def compare(pair: tuple[int, int]) -> list[Testimony]:
+        both = [encoded[index] for index in pair]
+        cameras = [one.observation.camera for one in both if one.observation.camera]
+        slip = slip_between([one.geometry.sift for one in both], cameras)
+        return [Testimony(errors, slip) for errors in scorer.maps(scorer.compare(*both)) or (None, None)]
+
+    testimonies: list[list[Testimony]] = [[] for _ in views]
+    compared = track(threaded_map(compare, sorted(pairs)), "Comparing views", len(pairs))
+    for pair, found in zip(sorted(pairs), compared, strict=True):
+        for index, testimony in zip(pair, found, strict=True):
+            testimonies[index].append(testimony)
+    return testimonies
