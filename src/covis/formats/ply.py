@@ -2,43 +2,39 @@
 
 from pathlib import Path
 
-import gsply
 import numpy as np
-import torch
-import torch.nn.functional as F
 from einops import rearrange
 
-from covis.geometry.gaussians import Gaussians
+from covis.formats.splats.compressed_ply import decompress
+from covis.formats.splats.ply_tables import columns, numbered, read_tables, sh_columns, table, write_tables
+from covis.geometry.gaussians import SH_BANDS, Gaussians
 from covis.runtime.errors import reading
 from covis.runtime.files import atomic_path
 
-_BANDS = 15
-_PROPERTIES = [
-    *("x", "y", "z", "nx", "ny", "nz"),
-    *(f"f_dc_{index}" for index in range(3)),
-    *(f"f_rest_{index}" for index in range(3 * _BANDS)),
-    "opacity",
-    *(f"scale_{index}" for index in range(3)),
-    *(f"rot_{index}" for index in range(4)),
-]
+_MEAN, _SCALE, _ROTATION, _DC = ["x", "y", "z"], numbered("scale", 3), numbered("rot", 4), numbered("f_dc", 3)
+_PROPERTIES = [*_MEAN, "nx", "ny", "nz", *_DC, *numbered("f_rest", 3 * SH_BANDS[-1]), "opacity", *_SCALE, *_ROTATION]
 
 
 def write_ply(path: Path, gaussians: Gaussians) -> None:
-    """All 62 properties of the original layout. gsply's writer leaves out the normals, which some viewers count on."""
-    g = gaussians.map(lambda tensor: tensor.detach().to("cpu", torch.float32))
-    rest = F.pad(rearrange(g.sh_rest, "n band colour -> n colour band"), (0, _BANDS - g.sh_rest.shape[1])).flatten(1)
-    columns = g.means, torch.zeros_like(g.means), g.sh_dc, rest, g.opacity_logits[:, None], g.log_scales
-    table = torch.cat([*columns, F.normalize(g.quaternions, dim=1)], dim=1)
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(g)}"]
-    header += [*(f"property float {name}" for name in _PROPERTIES), "end_header\n"]
-    with atomic_path(path) as temporary, temporary.open("wb") as file:
-        file.write("\n".join(header).encode())
-        table.numpy().astype("<f4", copy=False).tofile(file)
+    """All 62 properties of the original layout, unused normals and SH included: some viewers count on them."""
+    means, log_scales, quaternions, logits, sh_dc, sh_rest = gaussians.arrays()
+    padded = np.pad(sh_rest, [(0, 0), (0, SH_BANDS[-1] - sh_rest.shape[1]), (0, 0)])
+    rest = rearrange(padded, "n band colour -> n (colour band)")
+    values = np.column_stack([means, np.zeros_like(means), sh_dc, rest, logits, log_scales, quaternions])
+    with atomic_path(path) as temporary:
+        write_tables(temporary, {"vertex": table(values, _PROPERTIES)})
 
 
 def read_ply(path: Path) -> Gaussians:
+    """A plain or compressed PLY, as it is stored."""
     with reading(path, "a Gaussian splat"):
-        data = gsply.plyread(path)
-        rest = np.zeros((len(data.means), 0, 3)) if data.shN is None else data.shN
-        arrays = data.means, data.scales, data.quats, data.opacities, data.sh0, rest
-        return Gaussians(*(torch.from_numpy(np.array(array, np.float32, order="C")) for array in arrays))
+        tables = read_tables(Path(path))
+        if "vertex" not in tables:
+            raise ValueError("it has no vertices")
+        if "chunk" in tables:
+            return decompress(tables)
+        rows = tables["vertex"]
+        means, log_scales, quaternions, logits, sh_dc = (
+            columns(rows, names) for names in (_MEAN, _SCALE, _ROTATION, ["opacity"], _DC)
+        )
+        return Gaussians.from_arrays(means, log_scales, quaternions, logits[:, 0], sh_dc, sh_columns(rows))

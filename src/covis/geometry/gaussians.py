@@ -1,15 +1,20 @@
 """A 3D Gaussian splat, stored as 3DGS stores it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from math import isqrt
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 SH_DC = 0.28209479177387814
 """The constant spherical harmonic: colour = 0.5 + SH_DC · sh_dc + the view-dependent terms."""
+SH_BANDS = 0, 3, 8, 15
+"""The number of view-dependent coefficients, by degree."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,3 +44,31 @@ class Gaussians:
     @staticmethod
     def join(*parts: "Gaussians") -> "Gaussians":
         return Gaussians(*map(torch.cat, zip(*(part.tensors().values() for part in parts), strict=True)))
+
+    @staticmethod
+    def from_arrays(*arrays: np.ndarray) -> "Gaussians":
+        return Gaussians(*(torch.from_numpy(np.array(array, np.float32, order="C")) for array in arrays))
+
+    def arrays(self) -> list[np.ndarray]:
+        """The fields in order, in float32, with unit quaternions."""
+        plain = self.map(lambda tensor: tensor.detach().to("cpu", torch.float32))
+        unit = replace(plain, quaternions=F.normalize(plain.quaternions, dim=1))
+        return [tensor.numpy() for tensor in unit.tensors().values()]
+
+    def covariances(self) -> Float[np.ndarray, "n 3 3"]:
+        rotations = Rotation.from_quat(self.quaternions.numpy(), scalar_first=True).as_matrix()
+        axes = rotations * self.log_scales.exp().numpy()[:, None]
+        return axes @ axes.mT
+
+    def without_padding(self) -> "Gaussians":
+        """Without the highest degrees of SH, where they are all zero."""
+        bands = next(bands for bands in SH_BANDS if not self.sh_rest[:, bands:].any())
+        return replace(self, sh_rest=self.sh_rest[:, :bands].contiguous())
+
+    def scaled(self, factors: float | Float[Tensor, "n 1"]) -> "Gaussians":
+        """Enlarged about the origin."""
+        return replace(self, means=self.means * factors, log_scales=self.log_scales + torch.as_tensor(factors).log())
+
+    def pulled_within(self, radius: float) -> "Gaussians":
+        """Far Gaussians come closer and shrink, so that they look the same from near the origin."""
+        return self.scaled((radius / self.means.norm(dim=1, keepdim=True)).clamp(max=1))

@@ -1,0 +1,40 @@
+"""Writing video that ordinary players open: H.264 in 4:2:0, with even sides."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from jaxtyping import UInt8
+
+from covis.runtime.device import threaded_map
+from covis.runtime.files import atomic_path
+
+Picture = UInt8[np.ndarray, "height width 3"]
+
+
+def write_mp4(path: Path, pictures: Iterable[Picture], width: int, height: int, fps: int) -> None:
+    """Encodes on other threads while `pictures` are made. An odd side gains a copy of its last row or column."""
+    with (
+        atomic_path(path) as temporary,
+        av.open(str(temporary.resolve()), "w", "mp4", {"movflags": "+faststart"}) as file,
+    ):
+        stream = file.add_stream("libx264", rate=fps, options={"crf": "18", "preset": "veryfast"})
+        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+        codec, converter = stream.codec_context, VideoReformatter()
+        # Players guess the colours of an untagged video from its size.
+        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
+        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1
+        codec.thread_type = "FRAME"
+
+        def encode(picture: Picture) -> list[av.Packet]:
+            even = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
+            frame = av.VideoFrame.from_ndarray(even, format="rgb24")
+            return stream.encode(
+                converter.reformat(frame, format="yuv420p", dst_colorspace="ITU709", dst_color_range=ColorRange.MPEG)
+            )
+
+        for packets in threaded_map(encode, pictures, workers=1):
+            file.mux(packets)
+        file.mux(stream.encode())

@@ -1,0 +1,76 @@
+"""Any splat file, by the ending of its name."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from covis.formats.ply import read_ply, write_ply
+from covis.formats.splats.compressed_ply import write_compressed_ply
+from covis.formats.splats.dot_splat import read_dot_splat, write_dot_splat
+from covis.formats.splats.spz import read_spz, write_spz
+from covis.geometry.gaussians import Gaussians
+from covis.runtime.errors import CovisError, reading
+from covis.runtime.files import atomic_path
+from covis.runtime.limits import MAX_GAUSSIANS, require_at_most
+
+_CODECS: dict[str, tuple[Callable[[Path], Gaussians], Callable[[Path, Gaussians], None]]] = {
+    ".compressed.ply": (read_ply, write_compressed_ply),
+    ".ply": (read_ply, write_ply),
+    ".splat": (read_dot_splat, write_dot_splat),
+    ".spz": (read_spz, write_spz),
+}
+SPLAT_ENDINGS = tuple(_CODECS)
+_LARGEST, _LOG_RANGE = 1e15, 40
+_BROKEN_SHARE = 0.01  # Trainers do leave a few NaNs behind. Many mean that the file is damaged.
+_log = logging.getLogger("covis")
+
+
+def read_splat(path: str | PathLike[str]) -> Gaussians:
+    """Read a .ply, .compressed.ply, .splat or .spz file. The result is finite, and has no SH degree that is all zero."""
+    path = Path(path)
+    read, _ = _CODECS[ending(path, SPLAT_ENDINGS)]
+    with reading(path, "a Gaussian splat"), np.errstate(all="ignore"):
+        return _sound(read(path), str(path))
+
+
+def write_splat(path: str | PathLike[str], gaussians: Gaussians) -> None:
+    """Write the format that the name ends in, replacing any file there."""
+    path = Path(path)
+    _, write = _CODECS[ending(path, SPLAT_ENDINGS)]
+    require_at_most(len(gaussians), MAX_GAUSSIANS, f"the Gaussians for {path}")
+    gaussians = _sound(gaussians.map(lambda tensor: tensor.detach().to("cpu", torch.float32)), f"the splat for {path}")
+    if write is write_dot_splat and gaussians.sh_degree:
+        _log.warning(".splat has no view-dependent colour, so it is dropped. SPZ and PLY keep it.")
+    with atomic_path(path) as temporary:
+        write(temporary, gaussians)
+
+
+def ending(path: Path, known: tuple[str, ...]) -> str:
+    for candidate in known:
+        if path.name.lower().endswith(candidate):
+            return candidate
+    raise CovisError(f"the name of {path} must end in one of {', '.join(known)}")
+
+
+def _sound(gaussians: Gaussians, source: str) -> Gaussians:
+    """Fully opaque and perfectly flat Gaussians are stored with infinities, which are clamped."""
+    if not len(gaussians):
+        raise CovisError(f"{source} holds no Gaussians")
+    logits, log_scales = gaussians.opacity_logits.clamp(-_LOG_RANGE, _LOG_RANGE), gaussians.log_scales
+    gaussians = replace(gaussians, opacity_logits=logits, log_scales=log_scales.clamp(min=-_LOG_RANGE))
+    good = (log_scales.amax(1) < np.log(_LARGEST)) & (gaussians.quaternions.abs().amax(1) > 1e-12)
+    for tensor in gaussians.tensors().values():
+        if tensor.numel() and not all(end.abs() < _LARGEST for end in tensor.aminmax()):
+            good &= tensor.reshape(len(tensor), -1).abs().amax(1) < _LARGEST
+    broken = int((~good).sum())
+    if broken > _BROKEN_SHARE * len(good):
+        raise CovisError(f"{source} is damaged: {broken:,} of its {len(good):,} Gaussians have impossible values")
+    if broken:
+        _log.warning(f"{source}: left out {broken:,} Gaussians with impossible values.")
+        gaussians = gaussians.map(lambda tensor: tensor[good])
+    return gaussians.without_padding()
