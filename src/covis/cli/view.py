@@ -1,7 +1,7 @@
 """covis view"""
 
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -20,9 +20,13 @@ def view(
         port: The port on 127.0.0.1. If it is taken, the next free one is used.
         up: The scene's axis that points up, if covis gets it wrong.
     """
+    from covis.cli.terminal import terminal
     from covis.workflows import view as workflow
 
-    with workflow.view(scene, port=port, up=up) as address, suppress(KeyboardInterrupt):
+    with ExitStack() as serving:
+        with terminal():
+            address = serving.enter_context(workflow.view(scene, port=port, up=up))
+        serving.enter_context(suppress(KeyboardInterrupt))
         print(f"Open {address} in a browser. Ctrl+C stops the viewer.", flush=True)
         while True:
             time.sleep(3600)

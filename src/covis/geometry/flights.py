@@ -1,4 +1,4 @@
-"""Smooth camera paths for video, one for each kind of capture. They stay among the cameras and hold the horizon level."""
+"""Smooth camera paths for video, one for each kind of capture. They stay level, and among the cameras."""
 
 from collections.abc import Callable
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 SH_DC = 0.28209479177387814
@@ -54,11 +53,6 @@ class Gaussians:
         plain = self.map(lambda tensor: tensor.detach().to("cpu", torch.float32))
         unit = replace(plain, quaternions=F.normalize(plain.quaternions, dim=1))
         return [tensor.numpy() for tensor in unit.tensors().values()]
-
-    def covariances(self) -> Float[np.ndarray, "n 3 3"]:
-        rotations = Rotation.from_quat(self.quaternions.numpy(), scalar_first=True).as_matrix()
-        axes = rotations * self.log_scales.exp().numpy()[:, None]
-        return axes @ axes.mT
 
     def without_padding(self) -> "Gaussians":
         """Without the highest degrees of SH, where they are all zero."""

@@ -1,4 +1,4 @@
-"""A splat's view-dependent colour outside the rasteriser: turned with the scene, or fixed for a set of viewpoints."""
+"""A splat in other axes, view-dependent colour included."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from covis.geometry.gaussians import SH_DC, Gaussians
+from covis.geometry.gaussians import Gaussians
 from covis.splatting.raster.harmonics import basis
 
 
@@ -28,15 +28,6 @@ def turned(gaussians: Gaussians, rotation: Float[np.ndarray, "3 3"], origin: Flo
         quaternions=torch.from_numpy(turns.as_quat(scalar_first=True)).float(),
         sh_rest=mixing[:bands, :bands].float() @ gaussians.sh_rest,
     )
-
-
-def mean_colours(gaussians: Gaussians, viewpoints: Float[np.ndarray, "views 3"]) -> Float[Tensor, "n 3"]:
-    bands, places = gaussians.sh_rest.shape[1], torch.from_numpy(viewpoints).float()
-    colours = 0.5 + SH_DC * gaussians.sh_dc
-    if bands:
-        total = sum(_harmonics(F.normalize(gaussians.means - place))[:, :bands] for place in places)
-        colours += torch.einsum("nb,nbc->nc", total, gaussians.sh_rest) / len(places)
-    return colours
 
 
 def _harmonics(directions: Float[Tensor, "n 3"]) -> Float[Tensor, "n 15"]:

@@ -1,17 +1,16 @@
 """A saved splat in another format."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from covis.formats.clips import PathName
 from covis.formats.splats.files import SPLAT_ENDINGS, ending, write_splat
+from covis.report.splat_page import write_splat_page
+from covis.report.stage import Stage
 from covis.runtime.errors import CovisError
 from covis.runtime.files import claim_folder
 from covis.splatting.turning import turned
-from covis.workflows.saved import SavedScene, Up, open_scene
-
-_log = logging.getLogger("covis")
+from covis.workflows.saved import Up, open_scene
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def export(
         raise CovisError(f"{out} is the scene's own file: choose another name")
     claim_folder(out.parent, (out.name,), overwrite)
     if page:
-        _write_page(out, saved)
+        write_splat_page(out, Stage.of(saved.gaussians, saved.capture), saved.title)
     elif upright or up:
         capture = saved.capture
         origin = (capture.targets if capture.motion == "orbit" else capture.positions).mean(0)
@@ -43,12 +42,3 @@ def export(
     else:
         write_splat(out, saved.gaussians)
     return ExportResult(out, len(saved.gaussians), out.stat().st_size)
-
-
-def _write_page(out: Path, saved: SavedScene) -> None:
-    from covis.report.splat_page import write_splat_page  # Only pages need viser.
-    from covis.report.stage import Stage
-
-    if saved.gaussians.sh_degree:
-        _log.warning("The page has no view-dependent colour: each Gaussian shows its mean colour.")
-    write_splat_page(out, Stage.of(saved.gaussians, saved.capture), saved.title)

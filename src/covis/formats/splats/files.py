@@ -31,7 +31,7 @@ _log = logging.getLogger("covis")
 
 
 def read_splat(path: str | PathLike[str]) -> Gaussians:
-    """Read a .ply, .compressed.ply, .splat or .spz file. The result is finite, and has no SH degree that is all zero."""
+    """Read a .ply, .compressed.ply, .splat or .spz file. The result is finite, without SH that is only padding."""
     path = Path(path)
     read, _ = _CODECS[ending(path, SPLAT_ENDINGS)]
     with reading(path, "a Gaussian splat"), np.errstate(all="ignore"):

@@ -32,7 +32,7 @@ def unpack_bits(words: UInt32[np.ndarray, " n"], widths: tuple[int, ...]) -> UIn
 
 
 def drop_largest(quaternions: Float[np.ndarray, "n 4"]) -> tuple[Integer[np.ndarray, " n"], Float[np.ndarray, "n 3"]]:
-    """Where each unit quaternion's largest component is, and the others stretched to [−1, 1], with that one positive."""
+    """Where each quaternion's largest component is, and the others stretched to [−1, 1], with that one positive."""
     largest = np.abs(quaternions).argmax(1)
     signs = np.sign(np.take_along_axis(quaternions, largest[:, None], 1))
     return largest, (np.take_along_axis(quaternions, _OTHERS[largest], 1) * signs * 2**0.5).clip(-1, 1)
