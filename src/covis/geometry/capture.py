@@ -9,11 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from covis.geometry.camera import Camera
-from covis.geometry.paths import Vector, look_at, nearest_to_axes
+from covis.geometry.paths import Vector, nearest_to_axes
 
 Points = Float[np.ndarray, "n 3"]
 Motion = Literal["sway", "orbit", "tour"]
-_GUESSED_LENS = Camera(960, 720, 800, 800, 480, 360)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +40,8 @@ class Capture:
 
     @property
     def level_axes(self) -> Float[np.ndarray, "3 3"]:
-        """Rows: right, down and forward of the first camera, held level."""
-        right = unit(np.cross(self.down, self.forwards[0]) + 1e-3 * self.cameras[0].rotation[0])
+        """Rows: right, down and forward of the mean view, held level."""
+        right = unit(np.cross(self.down, self.forwards.mean(0)) + 1e-4 * self.cameras[0].rotation[0])
         forward = unit(np.cross(right, self.down))
         return np.array([np.cross(self.down, forward), self.down, forward])
 
@@ -81,30 +80,13 @@ def describe_capture(cameras: Sequence[Camera], points: Points, down: Vector | N
     return Capture(cameras, np.abs(along), down) if meet and along.min() > 0.05 * capture.distance else capture
 
 
-def guess_capture(points: Points, down: Vector | None = None) -> Capture:
-    """For a splat with no cameras. By the convention of its formats, y points down."""
-    down = np.array([0.0, 1, 0]) if down is None else down
-    ahead = unit(unit(points).mean(0))
-    near, far = np.quantile(unit(points) @ ahead, [0.5, 0.05])
-    if near < np.cos(np.radians(12)) and far > np.cos(np.radians(55)) and abs(ahead @ down) < 0.7:
-        # The scene fills a camera's view from the origin, which is where reconstructions put their cameras.
-        return describe_capture([look_at(_GUESSED_LENS, np.zeros(3), ahead, down)], points, down)
-    centre = np.median(points, axis=0)
-    middle, most = np.quantile(np.linalg.norm(points - centre, axis=1), [0.5, 0.98])
-    distance = (2.5 * most if most < 3 * middle else 1.2 * middle) or 1.0  # An object, or a subject with surroundings.
-    right = np.eye(3)[0 if abs(down[0]) < 0.9 else 1]
-    forward = unit(np.cross(right, down))
-    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)[:, None]
-    directions = unit(np.cos(angles) * forward + np.sin(angles) * np.cross(down, forward) + 0.35 * down)
-    cameras = [look_at(_GUESSED_LENS, centre - distance * direction, centre, down) for direction in directions]
-    return Capture(cameras, np.full(len(cameras), distance), down)
-
-
 def _down(cameras: Sequence[Camera]) -> Vector:
     """People tilt a camera up and down but hold it level, so down is square to every camera's right."""
     rights, downs = np.array([camera.rotation[:2] for camera in cameras]).swapaxes(0, 1)
     leaning = downs.mean(0) + 1e-6 * downs[0]
-    return unit(np.linalg.solve(rights.T @ rights / len(cameras) + 0.01 * np.eye(3), leaning))
+    # The rights rule a direction out only if they spread along it by well over a hand's wobble.
+    variances, directions = np.linalg.eigh(rights.T @ rights / len(cameras))
+    return unit(directions @ (leaning @ directions / (1 + (variances / 0.03) ** 2)))
 
 
 def _subject_distance(camera: Camera, points: Points) -> float:

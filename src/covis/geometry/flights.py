@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from scipy.special import softmax
 
 from covis.geometry.camera import Camera
-from covis.geometry.capture import Capture, Motion, Points, unit
+from covis.geometry.capture import Capture, Motion, Points, spread, unit
 from covis.geometry.paths import look_at
 
 Times = Float[np.ndarray, " frames"]
@@ -35,6 +35,8 @@ def flight_seconds(capture: Capture, motion: Motion) -> int:
 
 def _sway(capture: Capture, lens: Camera, times: Times) -> list[Camera]:
     """An ellipse inside the spread of the cameras, with the subject held still."""
+    if spread(capture.forwards) > 0.5:  # They share no view, so the first one stands alone.
+        capture = Capture(capture.cameras[:1], capture.distances[:1], capture.down)
     centre, target = capture.positions.mean(0), capture.targets.mean(0)
     offsets = capture.positions - centre
     right, down, _ = _level(capture, lens, centre, target, capture.cameras[0].rotation[1]).rotation
@@ -43,7 +45,7 @@ def _sway(capture: Capture, lens: Camera, times: Times) -> list[Camera]:
     ]
     major = axes[0] * (np.sign(axes[0] @ (right + 0.1 * down)) or 1)
     minor = unit(np.cross(np.cross(right, down), major) + 1e-6 * down)
-    reach = np.minimum(2**0.5 * (offsets @ np.array([major, minor]).T).std(0), np.ptp(offsets @ major) / 2)
+    reach = np.minimum(1.2 * (offsets @ np.array([major, minor]).T).std(0), np.ptp(offsets @ major) / 2)
     wide = reach[0] if reach[0] > 1e-3 * capture.distance else 0.05 * capture.distance
     angles = 2 * np.pi * times[:, None]
     places = centre + wide * np.cos(angles) * major + max(reach[1], 0.2 * wide) * np.sin(angles) * minor
@@ -89,7 +91,7 @@ def _visiting_order(distances: Float[np.ndarray, "n n"]) -> Integer[np.ndarray, 
         left = np.setdiff1d(np.arange(len(distances)), hops)
         hops.append(left[distances[hops[-1], left].argmin()])
     shorter = 1.3 * distances[hops[:-1], hops[1:]].sum() < distances.diagonal(1).sum()
-    return np.array(hops) if shorter else np.arange(len(distances))
+    return np.array(min(hops, hops[::-1])) if shorter else np.arange(len(distances))
 
 
 def _as_points(cameras: list[Camera], distance: float) -> Float[np.ndarray, "n 6"]:

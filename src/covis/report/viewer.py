@@ -26,6 +26,7 @@ from covis.report.stage import SUBJECT_DISTANCE, Stage
 from covis.splatting.raster.render import render
 
 HOST = "127.0.0.1"
+_OWN_HOSTS = HOST, "localhost"
 _REST_SECONDS = 0.12
 _MOVING_PIXELS, _RESTING_PIXELS = 640 * 400, 2560 * 1440
 _MOVING_GAUSSIANS = 500_000
@@ -41,7 +42,7 @@ class LocalServer(viser.ViserServer):
     def is_own_page(self, client: viser.ClientHandle) -> bool:
         """Browsers let any web site open a socket to this machine, and viser does not check which one did."""
         origin = self._websock_server._live_connections[client.client_id].request.headers.get("Origin", "")
-        return urlsplit(origin).hostname in (HOST, "localhost")
+        return urlsplit(origin).hostname in _OWN_HOSTS
 
 
 @dataclass
@@ -65,6 +66,7 @@ class _Look:
 class _Exhibit:
     """What every tab is shown."""
 
+    server: LocalServer
     title: str
     capture: Capture
     names: list[str]
@@ -84,7 +86,7 @@ def serve(stage: Stage, title: str, names: list[str], maps: Mapping[str, Map], p
     """Yields the address. `names` are those of the stage's cameras, and are empty if the cameras are a guess."""
     render(stage.gaussians, stage.capture.cameras[0].resized(8, 8))  # The first tab then waits for no compiler.
     with ThreadPoolExecutor(1) as painter, _local_server(port) as server:
-        exhibit = _Exhibit(title, stage.capture, names, maps, _Look(stage.gaussians), painter)
+        exhibit = _Exhibit(server, title, stage.capture, names, maps, _Look(stage.gaussians), painter)
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         server.scene.set_up_direction(tuple(-stage.capture.down))
         opening = server.initial_camera
@@ -190,8 +192,9 @@ class _Tab:
 
     def _send(self, gaussians: Gaussians, most_pixels: int, quality: int) -> None:
         picture = to_bytes(render(gaussians, _as_camera(self._client.camera, most_pixels)).colour)
-        self._client.scene.set_background_image(picture, "jpeg", jpeg_quality=quality)
-        self._client.flush()
+        if self._client.client_id in self._exhibit.server.get_clients():  # The tab may have closed meanwhile.
+            self._client.scene.set_background_image(picture, "jpeg", jpeg_quality=quality)
+            self._client.flush()
 
 
 def _viewpoint(capture: Capture, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:

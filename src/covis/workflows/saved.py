@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
+from jaxtyping import Float
 
 from covis.formats.colmap import is_colmap_model, read_colmap
 from covis.formats.images import natural_order
 from covis.formats.splats.files import read_splat
 from covis.geometry.camera import Camera
-from covis.geometry.capture import Capture, describe_capture, guess_capture
+from covis.geometry.capture import Capture, Points, describe_capture
 from covis.geometry.gaussians import Gaussians
+from covis.geometry.guessed_capture import guess_capture
+from covis.geometry.paths import Vector
 from covis.runtime.errors import CovisError, reading
 
 Up = Literal["x", "y", "z", "neg-x", "neg-y", "neg-z"]
@@ -46,8 +49,8 @@ def open_scene(path: Path, up: Up | None = None) -> SavedScene:
         for name, stem in zip(cameras, stems(list(cameras)), strict=True)
     }
     cameras = {name: cameras[name] for name in sorted(cameras, key=natural_order)}
-    points, down = _solid_points(gaussians), _down(up)
-    capture = describe_capture(list(cameras.values()), points, down) if cameras else guess_capture(points, down)
+    (points, sizes), down = _solid_sample(gaussians), _down(up)
+    capture = describe_capture(list(cameras.values()), points, down) if cameras else guess_capture(points, sizes, down)
     title = file.absolute().parent.name if in_run else file.stem
     return SavedScene(title, file, gaussians, cameras, {n: p for n, p in maps.items() if p.is_file()}, capture)
 
@@ -69,14 +72,14 @@ def _training_cameras(folder: Path) -> dict[str, Camera]:
         return {name: cameras[name] for name in names if name in cameras}
 
 
-def _solid_points(gaussians: Gaussians) -> np.ndarray:
-    """A sample of the centres, without the faintest quarter."""
-    step = len(gaussians) // _SAMPLE + 1
-    logits = gaussians.opacity_logits[::step]
-    return gaussians.means[::step][logits >= logits.quantile(0.25, interpolation="lower")].double().numpy()
+def _solid_sample(gaussians: Gaussians) -> tuple[Points, Float[np.ndarray, " n"]]:
+    """The centres and sizes of some Gaussians, without the faintest quarter."""
+    some = gaussians.map(lambda tensor: tensor[:: len(gaussians) // _SAMPLE + 1].double())
+    solid = some.opacity_logits >= some.opacity_logits.quantile(0.25, interpolation="lower")
+    return some.means[solid].numpy(), some.log_scales[solid].amax(1).exp().numpy()
 
 
-def _down(up: Up | None) -> np.ndarray | None:
+def _down(up: Up | None) -> Vector | None:
     if up is not None and up not in get_args(Up):
         raise CovisError(f"up must be one of {', '.join(get_args(Up))}, not {up!r}")
     return None if up is None else np.vstack([-np.eye(3), np.eye(3)])[get_args(Up).index(up)]

@@ -25,7 +25,7 @@ _CODECS: dict[str, tuple[Callable[[Path], Gaussians], Callable[[Path, Gaussians]
     ".spz": (read_spz, write_spz),
 }
 SPLAT_ENDINGS = tuple(_CODECS)
-_LARGEST, _LOG_RANGE = 1e15, 40
+_LARGEST, _LOG_RANGE = 1e15, 35
 _BROKEN_SHARE = 0.01  # Trainers do leave a few NaNs behind. Many mean that the file is damaged.
 _log = logging.getLogger("covis")
 
@@ -63,7 +63,7 @@ def _sound(gaussians: Gaussians, source: str) -> Gaussians:
         raise CovisError(f"{source} holds no Gaussians")
     logits, log_scales = gaussians.opacity_logits.clamp(-_LOG_RANGE, _LOG_RANGE), gaussians.log_scales
     gaussians = replace(gaussians, opacity_logits=logits, log_scales=log_scales.clamp(min=-_LOG_RANGE))
-    good = (log_scales.amax(1) < np.log(_LARGEST)) & (gaussians.quaternions.abs().amax(1) > 1e-12)
+    good = (log_scales.amax(1).abs() < _LOG_RANGE) & (gaussians.quaternions.abs().amax(1) > 1e-12)
     for tensor in gaussians.tensors().values():
         if tensor.numel() and not all(end.abs() < _LARGEST for end in tensor.aminmax()):
             good &= tensor.reshape(len(tensor), -1).abs().amax(1) < _LARGEST
