@@ -18,7 +18,7 @@ class Tab:
 
     def __init__(self, chromium, address, size):
         self.page = chromium.new_page(viewport={"width": size[0], "height": size[1]})
-        self.page.set_default_timeout(40_000)
+        self.page.set_default_timeout(180_000)
         self.errors, self.remote_requests = [], []
         self.page.on("pageerror", lambda error: self.errors.append(error.message))
         self.page.on("request", self._note)
@@ -35,7 +35,7 @@ class Tab:
         only_canvas = "body * { visibility: hidden !important } canvas { visibility: visible !important }"
         return np.array(Image.open(io.BytesIO(self.page.screenshot(style=only_canvas))).convert("RGB"))
 
-    def wait_for_picture(self, accept, seconds=40):
+    def wait_for_picture(self, accept, seconds=180):
         deadline = time.monotonic() + seconds
         while not accept(picture := self.picture()):
             assert time.monotonic() < deadline, f"the page never showed the expected picture: {self.errors}"

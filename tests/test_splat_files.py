@@ -7,12 +7,15 @@ import gsply
 import numpy as np
 import pytest
 import torch
+from numpy.lib.recfunctions import repack_fields
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from test_raster import random_scene
 
 import covis
 from covis.formats.splats.files import SPLAT_ENDINGS
+from covis.formats.splats.ply_tables import read_tables, write_tables
+from covis.geometry.gaussians import SH_DC
 from covis.quality.psnr import psnr
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_GAUSSIANS
@@ -84,6 +87,16 @@ def test_another_library_reads_what_we_write(tmp_path, monkeypatch):
     # SPZ's axes are half a turn about x from ours.
     camera_in_spz = replace(camera, world_to_camera=camera.world_to_camera @ np.diag([1, -1, -1, 1]))
     assert agreement(gaussians, from_gsply(gsply.read_spz(tmp_path / "a.spz")), camera, camera_in_spz) > 38
+
+
+def test_a_compressed_ply_with_no_colour_bounds_has_colours_from_0_to_1(tmp_path):
+    gaussians, _ = scene(count=50, bands=0)
+    gaussians.sh_dc[:2] = torch.tensor([[-0.5], [0.5]]) / SH_DC
+    covis.write_splat(tmp_path / "a.compressed.ply", gaussians)
+    tables = dict(read_tables(tmp_path / "a.compressed.ply"))
+    tables["chunk"] = repack_fields(tables["chunk"][list(tables["chunk"].dtype.names[:12])])
+    write_tables(tmp_path / "b.ply", tables)
+    assert_same(covis.read_splat(tmp_path / "b.ply"), gaussians, position=0.02)
 
 
 def test_spz_version_4_reads_like_version_3(tmp_path):

@@ -32,7 +32,9 @@ def write_mp4(path: Path, pictures: Iterable[Picture], width: int, height: int, 
             even = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
             frame = av.VideoFrame.from_ndarray(even, format="rgb24")
             return stream.encode(
-                converter.reformat(frame, format="yuv420p", dst_colorspace="ITU709", dst_color_range=ColorRange.MPEG)
+                converter.reformat(
+                    frame, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
+                )
             )
 
         for packets in threaded_map(encode, pictures, workers=1):

@@ -29,7 +29,7 @@ HOST = "127.0.0.1"
 _OWN_HOSTS = HOST, "localhost"
 _REST_SECONDS = 0.12
 _MOVING_PIXELS, _RESTING_PIXELS = 640 * 400, 2560 * 1440
-_MOVING_GAUSSIANS = 500_000
+_MOVING_GAUSSIANS = 250_000
 _THUMBNAIL = 256
 _FRUSTUM, _INSIDE = 0.03 * SUBJECT_DISTANCE, 0.003 * SUBJECT_DISTANCE
 _log = logging.getLogger("covis")
@@ -41,8 +41,8 @@ class LocalServer(viser.ViserServer):
 
     def is_own_page(self, client: viser.ClientHandle) -> bool:
         """Browsers let any web site open a socket to this machine, and viser does not check which one did."""
-        origin = self._websock_server._live_connections[client.client_id].request.headers.get("Origin", "")
-        return urlsplit(origin).hostname in _OWN_HOSTS
+        request = self._websock_server._live_connections[client.client_id].request
+        return request is not None and urlsplit(request.headers.get("Origin", "")).hostname in _OWN_HOSTS
 
 
 @dataclass

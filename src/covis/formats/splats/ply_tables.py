@@ -52,7 +52,7 @@ def _read_header(file: BinaryIO) -> tuple[str, dict[str, tuple[int, list[tuple[s
                     raise ValueError("it holds a mesh, not Gaussians")
                 del layout[name]
             case ["property", kind, column] if layout:
-                properties.append((column, np.dtype(_TYPES.get(kind, kind)).newbyteorder(_BYTE_ORDERS[encoding]).str))
+                properties.append((column, _BYTE_ORDERS[encoding] + np.dtype(_TYPES.get(kind, kind)).str[1:]))
             case ["end_header"]:
                 return encoding, layout
             case [] | ["comment" | "obj_info", *_]:
