@@ -4,6 +4,8 @@ Each run keeps its folder under --out, and a finished one is not repeated, so th
 """
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,30 +13,39 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import numpy as np
 import tyro
+from spoiling import deform, paste
 
-Part = Literal["llff", "published", "bonsai", "paper-ablation", "fast-ablation"]
+from covis.formats.frames import to_bytes
+from covis.formats.images import read_image, write_image
+from covis.formats.scenes import find_photos
+from covis.splatting.selection import benchmark_split
+
+Part = Literal["llff", "published", "bonsai", "paper-ablation", "fast-ablation", "weighing"]
 
 
 class Runs:
     def __init__(self, data: Path, out: Path) -> None:
         self.data, self.out = data, out
 
-    def __call__(self, scene: str, views: int, *options: object, show: bool = True) -> dict[str, Any]:
+    def __call__(self, scene: str | Path, views: int, *options: object) -> dict[str, Any]:
         """One whole `covis splat` command, timed from outside."""
-        words = [str(option) for option in options]
-        folder = self.out / "-".join([scene, str(views), *(word.lstrip("-") for word in words)])
+        words, scene = [str(option) for option in options], self.data / "scenes" / scene
+        folder = self.out / "-".join([scene.name, str(views), *(word.lstrip("-") for word in words)])
         record = folder / "benchmark.json"
         if not record.exists():
-            command = [sys.executable, "-m", "covis", "splat", self.data / "scenes" / scene, "--out", folder]
+            command = [sys.executable, "-m", "covis", "splat", scene, "--out", folder, "--views", str(views), *words]
             began = time.perf_counter()
-            printed = subprocess.check_output([*command, "--views", str(views), "--overwrite", "--json", *words])
-            record.write_text(json.dumps({**json.loads(printed), "wall": time.perf_counter() - began}))
+            with subprocess.Popen([*command, "--overwrite", "--json"], stdout=subprocess.PIPE) as process:
+                metrics, usage = json.loads(process.stdout.read()), os.wait4(process.pid, 0)[2]
+            costs = {"wall": time.perf_counter() - began, "cpu": usage.ru_utime + usage.ru_stime}
+            record.write_text(json.dumps({**metrics, **costs, "gib": usage.ru_maxrss / 2**20}))
         m = json.loads(record.read_text())
-        if show:
-            lpips = "-" if m["lpips"] is None else f"{m['lpips']:.3f}"
-            cells = folder.name, f"{m['psnr']:.2f}", f"{m['ssim']:.3f}", lpips, m["gaussians"], m["steps"]
-            print("|", " | ".join(map(str, cells)), f"| {m['seconds']:.0f} | {m['wall']:.0f} |", flush=True)
+        lpips = "-" if m["lpips"] is None else f"{m['lpips']:.3f}"
+        cells = folder.name, f"{m['psnr']:.2f}", f"{m['ssim']:.3f}", lpips, m["gaussians"], m["steps"]
+        costs = *(f"{m[kind]:.0f}" for kind in ("seconds", "wall", "cpu")), f"{m['gib']:.1f}"
+        print("|", " | ".join(map(str, cells + costs)), "|", flush=True)
         return m
 
 
@@ -48,32 +59,60 @@ def published(run: Runs) -> None:
         run("fern", 3, "--recipe", recipe, "--lpips")
 
 
-def bonsai(run: Runs) -> None:
-    """3dgs gets at least the time that fast took: its length is raised until it does."""
-    for views in (12, 24):
-        budget = run("bonsai", views, "--lpips")["seconds"]
-        steps = round(budget * 15, -2)
-        while (taken := run("bonsai", views, "--recipe", "3dgs", "--steps", int(steps), "--lpips")["seconds"]) < budget:
+def bonsai(run: Runs, counts: tuple[int, ...] = (12, 24), options: tuple[object, ...] = ()) -> None:
+    """3dgs gets at least the processor time that fast took: its length is raised until it does."""
+    for views in counts:
+        budget = run("bonsai", views, *options)["cpu"]
+        steps = round(budget * 14, -2)
+        while (taken := run("bonsai", views, *options, "--recipe", "3dgs", "--steps", int(steps))["cpu"]) < budget:
             steps = round(steps * 1.15 * budget / taken, -2)
 
 
 def paper_ablation(run: Runs) -> None:
     for cloud, loss in product((["multi-view", "single-view"], ["single-view"], []), (["proximity"], [])):
         without = ["--without", *cloud, *loss] if cloud + loss else []
-        run("fern", 6, "--recipe", "comapgs", "--steps", 600, "--lpips", *without)
+        run("fern", 6, "--recipe", "comapgs", "--steps", 400, "--lpips", *without)
 
 
 def fast_ablation(run: Runs) -> None:
-    for part in ("edge-fill", "single-view", "dropout", "fading", "smoothness"):
+    for part in ("edge-fill", "detail", "single-view", "dropout", "fading", "smoothness"):
         run("horns", 3, "--lpips", "--without", part)
+
+
+def weighing(run: Runs, scenes: tuple[str, ...] = ("fern", "horns")) -> None:
+    for scene in scenes:
+        spoiled = spoil(run.data / "scenes", scene, run.out / f"spoiled-{scene}")
+        clean, lost, won = run(scene, 9, "--lpips"), run(spoiled, 9), run(spoiled, 9, "--weigh-consistency")
+        cost = clean["psnr"] - run(scene, 9, "--weigh-consistency")["psnr"]
+        share = (won["psnr"] - lost["psnr"]) / (clean["psnr"] - lost["psnr"])
+        print(f"{scene}: {share:.0%} won back by dropping {won['dropped']}; {cost:.2f} dB lost on clean views")
+
+
+def spoil(scenes: Path, scene: str, copy: Path) -> Path:
+    """The second, fifth and eighth of nine training views are deformed by 4 px, and get three foreign patches each."""
+    photos, random = find_photos(scenes / scene), np.random.default_rng(1)
+    foreign = find_photos(scenes / "bonsai")
+    (copy / "images").mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(scenes / scene / "poses_bounds.npy", copy / "poses_bounds.npy")
+    for index, photo in enumerate(photos):
+        image = to_bytes(read_image(photo.path).image)
+        if index in benchmark_split(len(photos), 9)[0][1::3]:
+            image = deform(image, random, 4)
+            for other in random.choice(len(foreign), 3):
+                patch = to_bytes(read_image(foreign[other].path).resized(*image.shape[1::-1]).image)
+                image = paste(image, patch, random, 100)[0]
+        write_image(copy / "images" / f"{photo.path.stem}.png", image)
+    return copy
 
 
 def main(
     data: tyro.conf.Positional[Path], parts: tuple[Part, ...] = get_args(Part), out: Path = Path("benchmarks/results")
 ) -> None:
-    print("| Run | PSNR | SSIM | LPIPS | Gaussians | Steps | Seconds to the splat | Seconds in all |")
+    print(
+        "| Run | PSNR | SSIM | LPIPS | Gaussians | Steps | Seconds to the splat | Seconds in all | CPU seconds | GiB |"
+    )
     for part in parts:
-        globals()[part.replace("-", "_")](Runs(data, out))
+        globals()[part.replace("-", "_")](Runs(data.resolve(), out.resolve()))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,14 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 import pytest
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA GPU")
+
+
 @pytest.fixture(scope="session")
 def data():
     if not os.environ.get("COVIS_DATA"):

@@ -19,6 +19,7 @@ from covis.geometry.camera import pixel_centres
 from covis.geometry.sampling import distance
 from covis.networks.mast3r import Encoding, Mast3r, PointMap
 from covis.networks.weights import Published, read_tensors
+from covis.networks.winograd import Conv3x3
 from covis.stereo.mast3r import Mast3rStereo
 
 
@@ -267,3 +268,13 @@ def test_splatting_runs_on_mast3rs_matches(tmp_path, monkeypatch):
     metrics = covis.splat(scene, tmp_path / "out", views=3, stereo="mast3r", recipe="comapgs", steps=100).metrics
     assert metrics.stereo == "mast3r"
     assert metrics.psnr > 16
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (67, 70), (3, 1400)])
+def test_the_fast_convolution_is_the_plain_one(shape):
+    torch.manual_seed(0)
+    layer, maps = Conv3x3(16, 24, bias=shape[0] > 3), torch.randn(1, 16, *shape)
+    with torch.no_grad():
+        fast = layer(maps)
+    assert layer._spectrum is not None
+    torch.testing.assert_close(fast, layer(maps), atol=1e-4, rtol=0)

@@ -11,14 +11,19 @@ if TYPE_CHECKING:
     from covis.formats.ply import read_ply as read_ply
     from covis.formats.ply import write_ply as write_ply
     from covis.formats.posed import View as View
+    from covis.formats.splats.files import read_splat as read_splat
+    from covis.formats.splats.files import write_splat as write_splat
     from covis.geometry.camera import Camera as Camera
     from covis.geometry.gaussians import Gaussians as Gaussians
     from covis.runtime.errors import CovisError as CovisError
     from covis.runtime.progress import report_progress as report_progress
     from covis.splatting.raster.render import render as render
     from covis.workflows.demo import demo as demo
+    from covis.workflows.export import export as export
+    from covis.workflows.render import render_path as render_path
     from covis.workflows.score import score as score
     from covis.workflows.splat import splat as splat
+    from covis.workflows.view import view as view
 
 # Imported on first use, so that `covis --help` does not wait for torch.
 _HOMES = {
@@ -37,6 +42,11 @@ _HOMES = {
     "score": "workflows.score",
     "splat": "workflows.splat",
     "write_ply": "formats.ply",
+    "read_splat": "formats.splats.files",
+    "write_splat": "formats.splats.files",
+    "export": "workflows.export",
+    "render_path": "workflows.render",
+    "view": "workflows.view",
 }
 __all__ = list(_HOMES)
 

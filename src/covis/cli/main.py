@@ -7,9 +7,12 @@ from collections.abc import Sequence
 import tyro
 
 from covis.cli.demo import demo
+from covis.cli.export import export
+from covis.cli.render import render
 from covis.cli.score import score
 from covis.cli.splat import splat
 from covis.cli.verify import verify
+from covis.cli.view import view
 from covis.runtime.errors import CovisError
 
 
@@ -21,7 +24,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         tyro.extras.subcommand_cli_from_dict(
-            {"demo": demo, "score": score, "splat": splat, "verify": verify},
+            {
+                "demo": demo,
+                "score": score,
+                "splat": splat,
+                "view": view,
+                "render": render,
+                "export": export,
+                "verify": verify,
+            },
             prog="covis",
             description="Score the 3D consistency of a few views, and build Gaussian splats from them.",
             args=arguments,

@@ -1,4 +1,4 @@
-"""When views disagree, whose fault is it? A pair's error cannot say, but agreement with any third view clears a pixel."""
+"""When two views disagree, their error cannot say whose fault it is. Agreement with any third view clears a pixel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _SURE, _LIKELY = 0.6, 0.3  # Errors at which a region is blamed, and to which it
 _SPECK, _FRINGE = 9, 13  # In pixels. Error maps blur a region's corners away, so the fringe is wide.
 _FAR_OFF, _LEAST_MATCHES = 8.0, 20
 _SLIGHT, _TIMES_USUAL = 0.4, 2.5
-_LONELY = 1.5
+_LONELY, _MOSTLY = 1.5, 0.6
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ def outlier_views(
     slips = np.array([min((t.slip for t in found if np.isfinite(t.slip)), default=np.nan) for found in testimonies])
     usual = np.nanmedian(slips) if np.isfinite(slips).any() else np.inf
     odd = slips > max(_SLIGHT, _TIMES_USUAL * usual)
-    odd |= np.array([gap <= _LONELY * np.median(gaps) if m is None else m.mean() > 0.6 for m, gap in zip(blamed, gaps, strict=True)])
-    print(slips.round(2), [None if m is None else round(float(m.mean()),3) for m in blamed])
+    near = gaps <= _LONELY * np.median(gaps)
+    odd |= [near[index] if mask is None else mask.mean() > _MOSTLY for index, mask in enumerate(blamed)]
     return np.flatnonzero(odd).tolist() if 2 * odd.sum() < len(odd) else []
 
 

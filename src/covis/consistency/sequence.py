@@ -40,4 +40,4 @@ def score_pairs(scorer: Scorer, observations: Iterable[Observation], pairing: Pa
 
     frames = (_Pending(scorer, scorer.fit(observation)) for observation in observations)
     # Under the MEt3R presets each pair in hand holds 0.4 GB.
-    return threaded_map(compare, pairing(frames), WORKERS if scorer.method.rigid else 2)
+    return threaded_map(compare, pairing(frames), WORKERS if scorer.method.rigid or scorer.device.type != "cpu" else 2)

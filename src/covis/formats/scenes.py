@@ -140,16 +140,10 @@ def find_photos(scene: Path, images: Path | None = None, cameras: Path | None = 
 
 def write_scene(folder: Path, views: Sequence[View], with_images: bool) -> None:
     """A COLMAP model in sparse/0, and perhaps its pictures in images."""
-    cameras = {}
-    for view in views:
-        name, frame = view.frame.name, view.frame
-        if with_images:
-            keeps = {".png"} if frame.mask is not None else {".png", ".jpg", ".jpeg"}
-            name = name if Path(name).suffix.lower() in keeps else f"{name}.png"
-            planes = frame.image if frame.mask is None else torch.cat([frame.image, frame.mask[None]])
-            write_image(folder / "images" / name, to_bytes(planes))
-        cameras[name] = view.camera
-    write_colmap(folder / "sparse" / "0", cameras)
+    for frame in (view.frame for view in views if with_images):
+        planes = frame.image if frame.mask is None else torch.cat([frame.image, frame.mask[None]])
+        write_image(folder / "images" / frame.name, to_bytes(planes))
+    write_colmap(folder / "sparse" / "0", {view.frame.name: view.camera for view in views})
 
 
 def tie_to_images(entries: list[CameraEntry], names: list[str], source: str) -> dict[str, CameraEntry]:

@@ -21,6 +21,7 @@ from covis.networks.transformer import (
     rotary_positions,
 )
 from covis.networks.weights import Published, load_into, read_tensors, under
+from covis.runtime.batching import batched
 from covis.runtime.errors import CovisError
 
 _DESCRIPTOR = 24
@@ -122,11 +123,14 @@ class Mast3r(nn.Module):
         """For an image in [0, 1]. Its edges are repeated up to whole patches."""
         height, width = image.shape[1:]
         padded = F.pad(2 * image - 1, (0, -width % PATCH, 0, -height % PATCH), mode="replicate")
-        tokens = self.patch_embed(padded[None].to(self.enc_norm.weight))
-        turns = rotary_positions(padded.shape[1] // PATCH, padded.shape[2] // PATCH, tokens)
+        return Encoding(batched(self._tokens, padded.to(self.enc_norm.weight))[None], (height, width))
+
+    def _tokens(self, images: Float[Tensor, "batch 3 height width"]) -> Tokens:
+        tokens = self.patch_embed(images)
+        turns = rotary_positions(images.shape[2] // PATCH, images.shape[3] // PATCH, tokens)
         for block in self.enc_blocks:
             tokens = block(tokens, turns)
-        return Encoding(self.enc_norm(tokens), (height, width))
+        return self.enc_norm(tokens)
 
     @torch.no_grad()
     def forward(self, first: Encoding, second: Encoding) -> tuple[PointMap, PointMap]:

@@ -93,12 +93,16 @@ def _plan(cloud: Gaussians, cameras: Sequence[Camera], depth: float) -> str:
     axes = np.array([axis / np.linalg.norm(axis) for axis in (np.cross(down, ahead), ahead, down)])
     chosen = torch.linspace(0, len(cloud) - 1, min(len(cloud), _POINTS)).long()
     points, colours = cloud.means[chosen].numpy() @ axes.T, (0.5 + SH_DC * cloud.sh_dc[chosen]).clamp(0, 1).numpy()
-    eyes, sights = (np.array(rows) @ axes[:2].T for rows in zip(*((c.position, c.rotation[2]) for c in cameras), strict=True))
+    eyes, sights = (
+        np.array(rows) @ axes[:2].T for rows in zip(*((c.position, c.rotation[2]) for c in cameras), strict=True)
+    )
     figure = Figure(figsize=(5, 4), dpi=130, facecolor="#30343a")
     plot = figure.add_axes((0, 0, 1, 1), aspect="equal")
     order = np.argsort(-points[:, 2])
     plot.scatter(*points[order, :2].T, s=1.5, c=colours[order], linewidths=0, rasterized=True)
-    plot.quiver(*eyes.T, *(0.12 * depth * sights.T), color="#ff5252", angles="xy", scale_units="xy", scale=1, width=0.004)
+    plot.quiver(
+        *eyes.T, *(0.12 * depth * sights.T), color="#ff5252", angles="xy", scale_units="xy", scale=1, width=0.004
+    )
     corners = np.vstack([eyes, np.quantile(points[:, :2], [0.04, 0.96], axis=0)])
     low, high = corners.min(0) - 0.1 * depth, corners.max(0) + 0.1 * depth
     plot.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))

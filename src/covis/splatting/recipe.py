@@ -15,7 +15,7 @@ from covis.splatting.field import Field
 from covis.splatting.raster.render import Rendering, render
 
 PERIOD = 100
-"""Growth acts every this many steps and then starts its statistics afresh, so a run can be saved there."""
+"""Strategies start their statistics afresh every this many steps, so a run can be saved there."""
 
 
 @dataclass
@@ -75,7 +75,8 @@ class Recipe:
     coarse_share: float = 0.0
     """This first share of the run trains at half the resolution."""
     ssim_share: float = 0.2
-    dropout: float = 0.0
+    dropout: tuple[float, float] = 0.0, 0.0
+    """The share of the Gaussians hidden on each step, in the first half of the run and in the second."""
     random_background: bool = False
     terms: Sequence[Callable[[Evidence, Gaussians], Term]] = ()
     """Each is built from the evidence and the starting Gaussians."""

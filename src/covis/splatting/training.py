@@ -59,7 +59,7 @@ def train(
         sh_degree = min(int(share / recipe.sh_interval), recipe.sh_degree)
         step = Step(number, recipe.steps, index, view, fields, sh_degree, background, random)
         step.renderings = [
-            step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout, random)) for f in fields
+            step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout[share > 0.5], random)) for f in fields
         ]
 
         target = _over(view.frame, background)

@@ -15,17 +15,19 @@ from covis.runtime.files import atomic_path, claim_folder
 from covis.splatting.field import Field
 from covis.splatting.training import Journal
 from covis.stereo.poses.mapping import Lens, Placement, Placements
-from covis.workflows.capture import Capture
+from covis.workflows.footage import Footage
 
 FORMAT = 1
 _PATIENCE = 30  # Saving takes at most about one part in this many of the time.
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, capture: Capture, settings: object, results: Sequence[str], overwrite: bool) -> None:
+    def __init__(
+        self, folder: Path, footage: Footage, settings: object, results: Sequence[str], overwrite: bool
+    ) -> None:
         """Claims the folder. A checkpoint of the same run shows that this was done before."""
         self._path, self._next_save = folder / "checkpoint.pt", 0.0
-        self._content: dict[str, Any] = {"format": FORMAT, "run": _digest(capture, settings)}
+        self._content: dict[str, Any] = {"format": FORMAT, "run": _digest(footage, settings)}
         try:
             saved = self._load()
         except CovisError:
@@ -81,10 +83,12 @@ class Checkpoint:
             torch.save(self._content, temporary)
 
 
-def _digest(capture: Capture, settings: object) -> str:
-    digest = blake2b(repr((settings, capture.tests)).encode(errors="replace"))
-    for frame in capture.frames:
-        digest.update(frame.name.encode(errors="replace") + frame.pixels.cpu().numpy().tobytes() + frame.content.tobytes())
-    for camera in (entry.camera for entry in capture.entries or ()):
+def _digest(footage: Footage, settings: object) -> str:
+    digest = blake2b(repr((settings, footage.tests)).encode(errors="replace"))
+    for frame in footage.frames:
+        digest.update(
+            frame.name.encode(errors="replace") + frame.pixels.cpu().numpy().tobytes() + frame.content.tobytes()
+        )
+    for camera in (entry.camera for entry in footage.entries or ()):
         digest.update(camera.intrinsics.tobytes() + camera.world_to_camera.tobytes())
     return digest.hexdigest()

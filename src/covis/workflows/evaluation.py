@@ -1,7 +1,6 @@
 """Test views, by the sparse-view benchmark protocol."""
 
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from jaxtyping import UInt8
@@ -25,12 +24,9 @@ def quality_measures(lpips: bool) -> Measures:
     return {**measures, "lpips": Lpips.vgg()} if lpips else measures
 
 
-def picture_names(views: Sequence[View]) -> list[str]:
-    stems = [Path(view.frame.name).stem for view in views]
-    return [f"{stem}.png" if stems.count(stem) == 1 else f"{stem}-{index}.png" for index, stem in enumerate(stems)]
-
-
-def evaluate(gaussians: Gaussians, view: View, measures: Measures) -> tuple[UInt8[np.ndarray, "h w 3"], dict[str, float]]:
+def evaluate(
+    gaussians: Gaussians, view: View, measures: Measures
+) -> tuple[UInt8[np.ndarray, "h w 3"], dict[str, float]]:
     """The render and its scores. Both images are compared in 8 bits, on black, with no colour correction."""
     drawn = to_bytes(render(gaussians, view.camera).colour)
     truth = view.frame.image if view.frame.mask is None else view.frame.image * view.frame.mask

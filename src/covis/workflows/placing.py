@@ -1,8 +1,9 @@
-"""From a capture to views with pinhole cameras: the user's own, or recovered and then checked by dense stereo."""
+"""From a footage to views with pinhole cameras: the user's own, or recovered and then checked by dense stereo."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import DepthMap, Stereo, posed_depths
 from covis.stereo.poses.matching import MATCHING_SIDE, link_photos
 from covis.stereo.poses.recovery import ADVICE, recover_poses
-from covis.workflows.capture import Capture
 from covis.workflows.checkpoint import Checkpoint
+from covis.workflows.footage import Footage
 
 _LEAST_CONFIRMED = 0.05
 
@@ -28,10 +29,10 @@ class Placed:
     """Of the training views, if checking the cameras needed them."""
 
 
-def place(capture: Capture, size: int, stereo: Stereo, checkpoint: Checkpoint) -> Placed:
-    frames, split = capture.frames, len(capture.frames) - capture.tests
-    if capture.entries:
-        views = [pinhole_view(frame.within(size), entry) for frame, entry in zip(frames, capture.entries, strict=True)]
+def place(footage: Footage, size: int, stereo: Stereo, checkpoint: Checkpoint) -> Placed:
+    frames, split = footage.frames, len(footage.frames) - footage.tests
+    if footage.entries:
+        views = [pinhole_view(frame.within(size), entry) for frame, entry in zip(frames, footage.entries, strict=True)]
         return Placed(views[:split], views[split:], [])
 
     if (placements := checkpoint.placements) is None:
@@ -49,7 +50,14 @@ def place(capture: Capture, size: int, stereo: Stereo, checkpoint: Checkpoint) -
     names = {view.frame.name for view in training + test}
     if unplaced := [frame.name for frame in frames if frame.name not in names]:
         logging.getLogger("covis").warning(f"Could not place {listed(unplaced, len(unplaced))}: left out.")
-    return Placed(training, test, unplaced, depths)
+    return Placed(list(map(_as_file, training)), list(map(_as_file, test)), unplaced, depths)
+
+
+def _as_file(view: View) -> View:
+    """Under a name that its picture can be saved with."""
+    frame = view.frame
+    fits = Path(frame.name).suffix.lower() in ({".png", ".jpg", ".jpeg"} if frame.mask is None else {".png"})
+    return view if fits else View(replace(frame, name=f"{frame.name}.png"), view.camera)
 
 
 def _confirmed(views: Sequence[View], depths: Sequence[DepthMap]) -> list[View]:
@@ -58,7 +66,9 @@ def _confirmed(views: Sequence[View], depths: Sequence[DepthMap]) -> list[View]:
         BuiltinStereo().encode(view.frame).share_of_texture(np.isfinite(found.depth))
         for view, found in zip(views, depths, strict=True)
     ]
-    print(np.round(shares, 2))
+    import sys
+
+    print(np.round(shares, 2), file=sys.stderr)
     return [view for view, share in zip(views, shares, strict=True) if share >= _LEAST_CONFIRMED]
 
 

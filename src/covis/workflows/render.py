@@ -26,15 +26,19 @@ from covis.report.pictures import Picture
 from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError
 from covis.runtime.files import claim_folder
-from covis.runtime.limits import MIN_SIDE, require_at_least, require_at_most
+from covis.runtime.limits import (
+    MAX_FPS,
+    MAX_IMAGE_SIDE,
+    MAX_RENDER_FRAMES,
+    MAX_VIDEO_SIDE,
+    MIN_SIDE,
+    require_at_least,
+    require_at_most,
+)
 from covis.runtime.progress import track
 from covis.splatting.raster.render import Rendering, render
 from covis.workflows.saved import Up, open_scene, stems
 
-MAX_RENDER_FRAMES = 18_000
-MAX_VIDEO_SIDE = 4096
-MAX_IMAGE_SIDE = 8192
-MAX_FPS = 240
 _USUAL_VIDEO_SIDE = 1920
 _NUMBERED = re.compile(r"frame_\d{5}\.(png|npy)")
 

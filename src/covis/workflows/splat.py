@@ -33,10 +33,11 @@ from covis.splatting.training import train
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import Stereo, posed_depths
 from covis.stereo.mast3r import Mast3rStereo
-from covis.workflows.capture import Capture, Scene, read_capture
 from covis.workflows.checkpoint import Checkpoint
-from covis.workflows.evaluation import evaluate, picture_names, quality_measures
+from covis.workflows.evaluation import evaluate, quality_measures
+from covis.workflows.footage import Footage, Scene, read_footage
 from covis.workflows.placing import place
+from covis.workflows.saved import stems
 from covis.workflows.weighing import Weighed, weigh
 
 FORMAT = 1
@@ -119,16 +120,26 @@ def splat(
     require_at_least(steps or 0, 0, "the number of steps")
     require_at_least(seed, 0, "the seed")
     images, cameras = (None if path is None else Path(path) for path in (images, cameras))
-    capture = read_capture(scene, images, cameras, views, all_views, size)
-    _protect_inputs(scene, capture, out)
-    settings = recipe, choice.resolved_host, sorted(without), steps, stereo, str(depth_model), size, weigh_consistency, seed
-    checkpoint = Checkpoint(out, capture, settings, RESULTS + ("images",) * capture.own_pictures, overwrite)
+    footage = read_footage(scene, images, cameras, views, all_views, size)
+    _protect_inputs(scene, footage, out)
+    settings = (
+        recipe,
+        choice.resolved_host,
+        sorted(without),
+        steps,
+        stereo,
+        str(depth_model),
+        size,
+        weigh_consistency,
+        seed,
+    )
+    checkpoint = Checkpoint(out, footage, settings, RESULTS + ("images",) * footage.own_pictures, overwrite)
     model = None if depth_model is None else DepthModel(Path(depth_model).as_posix())
-    measures = quality_measures(lpips and capture.tests > 0)
+    measures = quality_measures(lpips and footage.tests > 0)
     networks, trainer = choose_device(device), splatting_device(device)
     matcher = _make_stereo(stereo, stereo_weights, networks)
 
-    placed = place(capture, size, matcher, checkpoint)
+    placed = place(footage, size, matcher, checkpoint)
     weighed = weigh(placed.training, networks) if weigh_consistency else Weighed(placed.training)
     depths = (not weigh_consistency and placed.depths) or posed_depths(matcher, weighed.believed())
     evidence = choice.prepare(Evidence(weighed.views, depths, model, "cleaning" not in without, weighed.weights))
@@ -140,7 +151,7 @@ def splat(
     write_ply(out / "scene.ply", trained)
     seconds, saved = time.perf_counter() - began, read_ply(out / "scene.ply")
 
-    write_scene(out, weighed.views + placed.test, with_images=capture.own_pictures)
+    write_scene(out, weighed.views + placed.test, with_images=footage.own_pictures)
     tests = [evaluate(saved, view, measures) for view in track(placed.test, "Rendering test views")]
     _write_pictures(out / "test", placed.test, [drawn for drawn, _ in tests])
     shares = [(counts * (255 / (len(depths) - 1))).round().astype("uint8") for counts in evidence.covisibility]
@@ -157,33 +168,37 @@ def splat(
         covisibility=evidence.scene_score,
         training_views=[view.frame.name for view in weighed.views],
         test_views=[view.frame.name for view in placed.test],
-        cameras="given" if capture.entries else "recovered",
+        cameras="given" if footage.entries else "recovered",
         unplaced=placed.unplaced,
         weighed=weigh_consistency,
         dropped=[view.frame.name for view in weighed.dropped],
         **{kind: fmean(scores[kind] for _, scores in tests) for kind in measures if tests},
     )
     shown = [(view, drawn, scores["psnr"]) for view, (drawn, scores) in zip(placed.test, tests, strict=True)]
-    write_run_report(out / "report.html", asdict(metrics), evidence, start, saved, journal.losses, shown, weighed.dropped)
+    write_run_report(
+        out / "report.html", asdict(metrics), evidence, start, saved, journal.losses, shown, weighed.dropped
+    )
     write_text(out / "metrics.json", to_json(metrics.to_dict()))
     checkpoint.remove()
     return SplatResult(saved, weighed.views, metrics)
 
 
-def _protect_inputs(scene: Scene, capture: Capture, out: Path) -> None:
+def _protect_inputs(scene: Scene, footage: Footage, out: Path) -> None:
     given = [scene] if isinstance(scene, str | PathLike) else scene
-    if capture.entries and out.resolve() in {Path(item).resolve() for item in given if isinstance(item, str | PathLike)}:
+    if footage.entries and out.resolve() in {
+        Path(item).resolve() for item in given if isinstance(item, str | PathLike)
+    }:
         raise CovisError(f"{out} is the scene's own folder, whose cameras would be replaced: choose another")
-    written = {(out / name).resolve() for name in ("test", "covisibility", *("images",) * capture.own_pictures)}
-    if clashes := written & {path.parent.resolve() for path in capture.files}:
+    written = {(out / name).resolve() for name in ("test", "covisibility", *("images",) * footage.own_pictures)}
+    if clashes := written & {path.parent.resolve() for path in footage.files}:
         raise CovisError(f"{clashes.pop()} holds the input, and results would be written there: choose another folder")
 
 
 def _write_pictures(folder: Path, views: Sequence[View], pictures: Sequence[UInt8[np.ndarray, "h w *c"]]) -> None:
     for stale in folder.glob("*.png"):
         stale.unlink()
-    for name, picture in zip(picture_names(views), pictures, strict=True):
-        write_image(folder / name, picture)
+    for stem, picture in zip(stems([view.frame.name for view in views]), pictures, strict=True):
+        write_image(folder / f"{stem}.png", picture)
 
 
 def _make_stereo(name: str, weights: PathName | None, device: torch.device) -> Stereo:

@@ -51,7 +51,9 @@ def weigh(views: Sequence[View], device: torch.device) -> Weighed:
     nearest = [nearest_views(cameras, index, _WITNESSES) for index in range(len(views))]
     testimonies = _hear(views, {(min(i, j), max(i, j)) for i, near in enumerate(nearest) for j in near}, device)
     blamed = [blamed_pixels(found) for found in testimonies]
-    gaps = np.linalg.norm([c.position - cameras[near[0]].position for c, near in zip(cameras, nearest, strict=True)], axis=1)
+    gaps = np.linalg.norm(
+        [c.position - cameras[near[0]].position for c, near in zip(cameras, nearest, strict=True)], axis=1
+    )
     outliers = outlier_views(testimonies, blamed, gaps)
     if outliers:
         names = listed([views[index].frame.name for index in outliers])

@@ -8,6 +8,7 @@ from covis.consistency.filters import blur, resize
 from covis.formats.frames import Frame
 from covis.networks.dino import Dino
 from covis.networks.transformer import PATCH
+from covis.runtime.batching import batched
 
 _DEPTH = 6  # The later blocks cost as much again, and find tampering no better.
 _LUMA = 0.299, 0.587, 0.114
@@ -23,7 +24,7 @@ class DinoAndDetail(nn.Module):
     def forward(self, frame: Frame) -> Features:
         image = frame.image
         whole_patches = tuple(round(side / PATCH) * PATCH for side in image.shape[1:])
-        tokens = self.dino(resize(image, whole_patches)[None], _DEPTH)[0]
+        tokens = batched(self.dino, resize(image, whole_patches), _DEPTH)
 
         # Blur and exposure scale a narrow band and leave its phase alone, so dividing by its strength undoes both.
         grey = (image * image.new_tensor(_LUMA)[:, None, None]).sum(0, keepdim=True)

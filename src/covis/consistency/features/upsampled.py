@@ -13,6 +13,7 @@ from covis.networks.featup import FeatUp, featup_tensors
 from covis.networks.timm_vit import TimmVit
 from covis.networks.transformer import PATCH
 from covis.networks.weights import load_into, under
+from covis.runtime.batching import batched
 
 _TIMM_NAMES = {"dinov2": "vit_small_patch14_dinov2.lvd142m"}
 
@@ -42,7 +43,7 @@ class UpsampledTokens(nn.Module):
         image, (height, width) = frame.image, (frame.height, frame.width)
         if isinstance(self.backbone, Dino):
             image = F.pad(image, (0, -width % PATCH, 0, -height % PATCH), mode="replicate")
-        tokens = self.backbone(image[None])[0].movedim(0, -1)
+        tokens = batched(self.backbone, image).movedim(0, -1)
         if self.use_norm:
             tokens = self.norm(tokens) if self.norm else F.layer_norm(tokens, tokens.shape[-1:])
         maps = tokens.contiguous().movedim(-1, 0)

@@ -52,7 +52,9 @@ class _Densifier(Growth):
         if step.share >= settings.ends:
             return
         since_reset = step.number - round(settings.first_reset * step.total)
-        to_device_units = step.view.frame.pixels.new_tensor([step.view.camera.width / 2, step.view.camera.height / 2])
+        to_device_units = step.renderings[0].screen.new_tensor(
+            [step.view.camera.width / 2, step.view.camera.height / 2]
+        )
         for field, drawn in zip(step.fields, step.renderings, strict=True):
             assert drawn.screen.grad is not None
             pulls, sightings = self._statistics.setdefault(field, to_device_units.new_zeros(2, len(field.gaussians)))

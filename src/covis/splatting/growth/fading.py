@@ -21,5 +21,5 @@ class Fading(Growth):
             seen = drawn.visible & inside(drawn.screen, *drawn.alpha.shape)
             logits = field.gaussians.opacity_logits
             logits -= logits.clamp(max=30).exp_().add_(1).mul_(1 / self.factor - 1).log1p_().mul_(seen)
-            if step.number % PERIOD == 0:
+            if step.number % PERIOD == PERIOD // 4:  # Not while other strategies gather statistics.
                 field.edit(field.gaussians.opacity_logits.sigmoid() > self.faint)

@@ -12,7 +12,7 @@ from covis.splatting.recipes.published import comapgs, corgs, fsgs, gaussian_spl
 
 _PLAIN = {"3dgs": gaussian_splatting, "fsgs": fsgs, "corgs": corgs}
 _PARTS = {
-    "fast": ("edge-fill", "single-view", "dropout", "fading", "smoothness", "exposure"),
+    "fast": ("edge-fill", "single-view", "dropout", "fading", "smoothness", "detail", "exposure"),
     "comapgs": ("cleaning", "multi-view", "single-view", "proximity", "inside-weight", "outside-weight"),
     **dict.fromkeys(_PLAIN, ()),
 }

@@ -1,8 +1,9 @@
-"""The default recipe: a dense covisibility-guided start, and regularisers in place of densification."""
+"""The default recipe: a dense covisibility-guided start, and regularisers in place of most densification."""
 
 from collections.abc import Collection
 
 from covis.splatting.evidence import Evidence
+from covis.splatting.growth.detail import Detail
 from covis.splatting.growth.fading import Fading
 from covis.splatting.growth.size_limit import SizeLimit
 from covis.splatting.recipe import Recipe
@@ -14,7 +15,7 @@ def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
     views = min(len(evidence.views), 48)
     return Recipe(
         start=DenseStart(90_000 + 5_000 * views, "single-view" not in without, "edge-fill" not in without),
-        steps=1100 + 60 * views,
+        steps=850 + 50 * views,
         rates={
             "means": 0.6 * evidence.pixel_size,
             "log_scales": 0.04,
@@ -26,9 +27,13 @@ def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
         sh_degree=1,
         sh_interval=0.3,
-        coarse_share=0.6,
-        dropout=0.0 if "dropout" in without else 0.2,
+        coarse_share=0.35,
+        dropout=(0, 0) if "dropout" in without else (0.2, max(0.36 - 0.02 * views, 0.2)),
         random_background=True,
         terms=[] if "smoothness" in without else [DepthSmoothness(0.3)],
-        growth=[SizeLimit(20), Fading(1.0 if "fading" in without else 1 - 0.03 / max(views, 3), faint=0.03)],
+        growth=[
+            SizeLimit(20),
+            Fading(1.0 if "fading" in without else 1 - 0.03 / max(views, 3), faint=0.03),
+            *([] if "detail" in without else [Detail(0.3, begins=0.38, rounds=4, most=110_000 + 6_000 * views)]),
+        ],
     )

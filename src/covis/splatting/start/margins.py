@@ -15,6 +15,7 @@ from covis.stereo.filling import smooth
 
 _CELLS, _MARGIN = 84, 25  # Coarse cells along a frame's long side, and added on every side.
 _SAMPLES = 3
+_BEHIND = 1.3  # A guess that is too near hides real surfaces from other views.
 
 
 def past_edges(cloud: Gaussians, evidence: Evidence) -> Gaussians:
@@ -35,6 +36,6 @@ def past_edges(cloud: Gaussians, evidence: Evidence) -> Gaussians:
         if known.any():
             *colour, depth = (smooth(plane / np.maximum(alpha, 1e-6), known, None, reach=5) for plane in sums)
             scene = Gaussians.join(
-                scene, lift(camera, 1.05 * depth.clip(min=nearest), np.dstack(colour), ~known, size=0.8, opacity=0.9)
+                scene, lift(camera, _BEHIND * depth.clip(min=nearest), np.dstack(colour), ~known, size=0.8, opacity=0.9)
             )
     return scene.map(lambda tensor: tensor[len(cloud) :])

@@ -16,7 +16,9 @@ def key_frames(frames: Iterable[Frame], count: int) -> list[int]:
     flow = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     moves, sharpness, previous, shape = [], [], None, None
     for frame in frames:
-        shape = shape or tuple(max(round(GLANCE_SIDE * s / max(frame.width, frame.height)), 32) for s in (frame.width, frame.height))
+        shape = shape or tuple(
+            max(round(GLANCE_SIDE * s / max(frame.width, frame.height)), 32) for s in (frame.width, frame.height)
+        )
         grey = cv2.cvtColor(to_bytes(frame.resized(*shape).image), cv2.COLOR_RGB2GRAY)
         shifts = np.zeros((1, 2)) if previous is None else flow.calc(previous, grey, None)
         moves.append(np.linalg.norm(shifts, axis=-1).mean() / GLANCE_SIDE)

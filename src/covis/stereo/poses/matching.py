@@ -76,7 +76,10 @@ def _link(first: Picture, second: Picture, sift: Matches) -> Link:
     """SIFT finds the main plane. With its slant undone, corners can be tracked, which chains more photos together."""
     cell = max(first.shape) / _CELLS
     link = _fitted(sift, cell)
-    if link.cover(link.fitting) < 0.75 * MIN_COVER or (plane := _main_plane(link.thinned(link.fitting, 2), cell)) is None:
+    if (
+        link.cover(link.fitting) < 0.75 * MIN_COVER
+        or (plane := _main_plane(link.thinned(link.fitting, 2), cell)) is None
+    ):
         return link
     there = track_corners(first, second, follow_flow(first, second, plane))
     back = track_corners(second, first, follow_flow(second, first, np.linalg.inv(plane)))[:, ::-1]

@@ -35,7 +35,7 @@ _log = logging.getLogger("covis")
 
 
 @dataclass(frozen=True)
-class Capture:
+class Footage:
     frames: list[Frame]
     """The training frames and then the test frames, as the lens saw them."""
     entries: list[CameraEntry] | None
@@ -56,9 +56,9 @@ class _Source:
     is_video: bool = False
 
 
-def read_capture(
+def read_footage(
     scene: Scene, images: Path | None, cameras: Path | None, views: int | None, all_views: bool, size: int
-) -> Capture:
+) -> Footage:
     source = _find_source(scene, images, cameras, by_protocol=views is not None)
     require_at_least(source.length, 2, "the number of images")
     chosen, held_out = list(range(source.length)), list[int]()
@@ -85,7 +85,7 @@ def read_capture(
     entries = source.entries and [source.entries[index] for index in chosen + held_out]
     if entries and views is not None:  # The benchmark protocol ignores lens distortion.
         entries = [replace(entry, distortion=None) for entry in entries]
-    return Capture(frames, entries, len(held_out), source.files, source.is_video or not entries)
+    return Footage(frames, entries, len(held_out), source.files, source.is_video or not entries)
 
 
 def _find_source(scene: Scene, images: Path | None, cameras: Path | None, by_protocol: bool) -> _Source:
@@ -105,7 +105,9 @@ def _find_source(scene: Scene, images: Path | None, cameras: Path | None, by_pro
         items = items if len(items) > 1 else [path]
     clips = find_clips(items)
     if len(clips) > 1:
-        raise CovisError(f"a splat is built from one set of photos or one video, not {clips[0].name} and {clips[1].name}")
+        raise CovisError(
+            f"a splat is built from one set of photos or one video, not {clips[0].name} and {clips[1].name}"
+        )
     (clip,) = clips
     if clip.names is None:
         return _from_video(clip, cameras)

@@ -1,0 +1,95 @@
+"""What a splat run does beside training: resuming, its report, weighing views and evening their exposure."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from browser import browser, chromium  # noqa: F401
+from PIL import Image
+from synthetic import save_scene
+
+import covis
+from covis.formats.scenes import find_photos
+from covis.geometry.camera import pixel_centres
+from covis.geometry.sampling import sample
+from covis.splatting.evidence import Evidence
+from covis.splatting.exposure import even_exposure
+from covis.stereo.builtin import BuiltinStereo
+from covis.stereo.interface import posed_depths
+from covis.workflows.weighing import weigh
+
+
+def interrupted_at(step):
+    def listen(task, done, total):
+        if task == "Training" and done == step:
+            raise KeyboardInterrupt
+
+    return covis.report_progress(listen)
+
+
+def test_an_interrupted_run_ends_as_if_it_had_not_been(tmp_path):
+    scene, out = save_scene(tmp_path / "scene", count=3, size=(96, 72)), tmp_path / "out"
+    covis.splat(scene, tmp_path / "whole", steps=300)
+    with pytest.raises(KeyboardInterrupt), interrupted_at(130):
+        covis.splat(scene, out, steps=300)
+    assert torch.load(out / "checkpoint.pt")["format"] == 1
+    with pytest.raises(covis.CovisError, match="unfinished run"):
+        covis.splat(scene, out, steps=301)
+    with interrupted_at(201):
+        covis.splat(scene, out, steps=300)
+    assert (out / "scene.ply").read_bytes() == (tmp_path / "whole/scene.ply").read_bytes()
+    assert not (out / "checkpoint.pt").exists()
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    scene = save_scene(tmp_path / "scene", count=3, size=(96, 72))
+    (tmp_path / "checkpoint.pt").write_bytes(b"PK\3\4")
+    with pytest.raises(covis.CovisError, match=r"checkpoint\.pt"):
+        covis.splat(scene, tmp_path, steps=1)
+    assert covis.splat(scene, tmp_path, steps=1, overwrite=True).metrics.steps == 1
+
+
+def test_exposure_is_evened_and_an_even_one_is_left_alone(tmp_path):
+    views = [photo.load(800) for photo in find_photos(save_scene(tmp_path, count=3))]
+    depths, gains = posed_depths(BuiltinStereo(), views), torch.tensor([0.7, 0.75, 0.8])[:, None, None]
+    dark = covis.View(covis.as_frame("dark", views[1].frame.image * gains), views[1].camera)
+    evened = even_exposure(Evidence([views[0], dark, views[2]], depths)).views
+    assert evened[0] is views[0] and evened[2] is views[2]
+    assert (evened[1].frame.image - views[1].frame.image).abs().mean() < 0.005
+
+
+@pytest.fixture(scope="module")
+def spoiled(tmp_path_factory):
+    """Nine frames: a deformed one, a patched one, and one of another scene."""
+    scene = save_scene(tmp_path_factory.mktemp("spoiled") / "scene", count=9, size=(256, 192))
+    paths = sorted((scene / "images").iterdir())
+    images = [np.array(Image.open(path)) for path in paths]
+    field = cv2.resize(np.random.default_rng(0).normal(0, 3, (5, 5, 2)), (256, 192), interpolation=cv2.INTER_CUBIC)
+    images[2] = sample(images[2], pixel_centres(192, 256) + field)
+    images[4][40:110, 150:220] = skimage.data.grass()[:70, :70, None] * np.uint8([0, 1, 0])
+    images[6] = skimage.data.coffee()[:192, :256]
+    for path, image in zip(paths, images, strict=True):
+        Image.fromarray(image).save(path)
+    return scene, covis.splat(scene, scene.parent / "out", views=7, steps=100, weigh_consistency=True)
+
+
+def test_weighing_drops_outliers_and_ignores_a_patch(spoiled):
+    scene, result = spoiled
+    assert result.metrics.dropped == ["view02.png", "view06.png"]
+    weights = weigh(result.views, torch.device("cpu")).weights
+    assert weights[2][40:110, 150:220].mean() < 0.1 and min(map(np.mean, weights[:2] + weights[3:])) > 0.99
+    plain = covis.splat(scene, scene.parent / "plain", views=7, steps=100)
+    assert result.metrics.psnr > plain.metrics.psnr + 0.5
+
+
+def test_the_report_shows_every_part(spoiled, browser):  # noqa: F811
+    out = spoiled[0].parent / "out"
+    tab, metrics = browser((out / "report.html").as_uri()), json.loads((out / "metrics.json").read_text())
+    headings = tab.page.locator("h2").all_inner_texts()
+    assert headings == ["Inputs and covisibility", "Dropped views", "Starting cloud and result", "Loss", "Test views"]
+    assert len(tab.image_widths()) == 3 * 5 + 2 + 4 + 1 + 3 * 2 and min(tab.image_widths()) > 100
+    assert tab.page.get_by_role("cell", name=f"{metrics['psnr']:.2f}").is_visible()
+    assert "doubted" in tab.page.get_by_text("view04.png").inner_text()
