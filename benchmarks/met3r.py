@@ -3,14 +3,11 @@
 Speed and bfloat16 use full-size checkpoints with the tests' synthetic weights, which take 2.75 GB under --out.
 """
 
-import os
-
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+from costs import command  # isort: skip
 
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, get_args
@@ -36,25 +33,9 @@ def run_met3r(data: Path, out: Path, frames: int, *options: str) -> tuple[float,
     folder = out / f"frames-{frames}"
     for index, frame in zip(range(frames), find_clips(data / "videos" / "re10k")[0].frames(), strict=False):
         write_image(folder / f"{index}.png", square(frame))
-    command = [
-        sys.executable,
-        "-m",
-        "covis",
-        "score",
-        folder,
-        "--preset",
-        "met3r",
-        "--json",
-        "--device",
-        "cpu",
-        *options,
-    ]
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        [*command, "--stereo-weights", out, "--featup-weights", out / "featup.ckpt"], stdout=subprocess.PIPE
-    )
-    printed, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    return time.perf_counter() - began, usage.ru_maxrss / 2**20, json.loads(printed)["sequences"][0]["score"]
+    weights = "--stereo-weights", out, "--featup-weights", out / "featup.ckpt"
+    cost = command("score", folder, "--preset", "met3r", "--json", "--device", "cpu", *options, *weights)
+    return cost.wall, cost.gib, json.loads(cost.printed)["sequences"][0]["score"]
 
 
 def speed(data: Path, out: Path) -> None:

@@ -3,12 +3,10 @@
 Each run keeps its folder under --out, and a finished one is not repeated, so the command resumes.
 """
 
+from costs import command  # isort: skip
+
 import json
-import os
 import shutil
-import subprocess
-import sys
-import time
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -30,17 +28,14 @@ class Runs:
         self.data, self.out = data, out
 
     def __call__(self, scene: str | Path, views: int, *options: object) -> dict[str, Any]:
-        """One whole `covis splat` command, timed from outside."""
         words, scene = [str(option) for option in options], self.data / "scenes" / scene
         folder = self.out / "-".join([scene.name, str(views), *(word.lstrip("-") for word in words)])
         record = folder / "benchmark.json"
         if not record.exists():
-            command = [sys.executable, "-m", "covis", "splat", scene, "--out", folder, "--views", str(views), *words]
-            began = time.perf_counter()
-            with subprocess.Popen([*command, "--overwrite", "--json"], stdout=subprocess.PIPE) as process:
-                metrics, usage = json.loads(process.stdout.read()), os.wait4(process.pid, 0)[2]
-            costs = {"wall": time.perf_counter() - began, "cpu": usage.ru_utime + usage.ru_stime}
-            record.write_text(json.dumps({**metrics, **costs, "gib": usage.ru_maxrss / 2**20}))
+            cost = command("splat", scene, "--out", folder, "--views", views, *words, "--overwrite", "--json")
+            record.write_text(
+                json.dumps(json.loads(cost.printed) | {"wall": cost.wall, "cpu": cost.cpu, "gib": cost.gib})
+            )
         m = json.loads(record.read_text())
         lpips = "-" if m["lpips"] is None else f"{m['lpips']:.3f}"
         cells = folder.name, f"{m['psnr']:.2f}", f"{m['ssim']:.3f}", lpips, m["gaussians"], m["steps"]

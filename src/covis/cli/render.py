@@ -18,6 +18,7 @@ def render(
     background: Literal["black", "white"] = "black",
     up: Literal["x", "y", "z", "neg-x", "neg-y", "neg-z"] | None = None,
     overwrite: bool = False,
+    device: str | None = None,
 ) -> None:
     """Draw a splat as a video or as images.
 
@@ -33,6 +34,7 @@ def render(
         background: What shows behind the splat.
         up: The scene's axis that points up, if covis gets it wrong.
         overwrite: Replace an earlier video or earlier images.
+        device: Where to draw, such as cpu or cuda:1. By default a CUDA GPU if gsplat can use one.
     """
     from covis.cli.terminal import terminal
     from covis.workflows.render import render_path
@@ -50,5 +52,6 @@ def render(
             background=background,
             up=up,
             overwrite=overwrite,
+            device=device,
         )
     print(f"{result.out}: {len(result.cameras)} frames, path: {result.path}")

@@ -21,6 +21,7 @@ from covis.formats.video import VIDEO_SUFFIXES
 from covis.geometry.camera import Camera
 from covis.geometry.capture import Motion
 from covis.geometry.flights import flight, flight_seconds
+from covis.geometry.gaussians import Gaussians
 from covis.report.depth_pictures import depth_picture, depth_range, expected_depth
 from covis.report.pictures import Picture
 from covis.runtime.device import threaded_map
@@ -36,6 +37,7 @@ from covis.runtime.limits import (
     require_at_most,
 )
 from covis.runtime.progress import track
+from covis.splatting.raster.cuda import splatting_device
 from covis.splatting.raster.render import Rendering, render
 from covis.workflows.saved import Up, open_scene, stems
 
@@ -65,6 +67,7 @@ def render_path(
     background: Literal["black", "white"] = "black",
     up: Up | None = None,
     overwrite: bool = False,
+    device: str | torch.device | None = None,
 ) -> RenderResult:
     """Draw a run folder or a splat file into an .mp4 or a folder, along a path that suits it or from `cameras`."""
     out = Path(out)
@@ -88,7 +91,8 @@ def render_path(
     stale = [] if video else [file.name for file in sorted(out.glob("frame_*")) if _NUMBERED.fullmatch(file.name)]
     claim_folder(*((out.parent, (out.name,)) if video else (out, (*files, *stale))), overwrite)
 
-    draw = partial(render, saved.gaussians, background=torch.full((3,), float(background == "white")))
+    gaussians = saved.gaussians.map(partial(torch.Tensor.to, device=splatting_device(device)))
+    draw = partial(_draw, gaussians, torch.full((3,), float(background == "white")))
     paint: Callable[[Rendering], Picture] = _colour_picture
     if depth:
         paint = partial(depth_picture, limits=depth_range(map(draw, shots[:: len(shots) // 6 + 1])))
@@ -150,6 +154,11 @@ def _fitted(camera: Camera, frame: Camera) -> Camera:
     cx = frame.width / 2 + zoom * (camera.cx - camera.width / 2)
     cy = frame.height / 2 + zoom * (camera.cy - camera.height / 2)
     return Camera(frame.width, frame.height, zoom * camera.fx, zoom * camera.fy, cx, cy, camera.world_to_camera)
+
+
+def _draw(gaussians: Gaussians, background: torch.Tensor, camera: Camera) -> Rendering:
+    drawn = render(gaussians, camera, background=background)
+    return replace(drawn, colour=drawn.colour.cpu(), depth=drawn.depth.cpu(), alpha=drawn.alpha.cpu())
 
 
 def _colour_picture(drawn: Rendering) -> Picture:

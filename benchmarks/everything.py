@@ -1,0 +1,178 @@
+"""Every command and public function, on small and large inputs: python benchmarks/everything.py DATA [--parts ...]
+
+The commands that need large weights or many clips have their own scripts: met3r.py, generation.py and compare.py.
+"""
+
+from costs import command, seconds  # isort: skip
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal, get_args
+
+import numba
+import numpy as np
+import torch
+import tyro
+
+import covis
+from covis.formats.frames import to_bytes
+from covis.formats.images import list_images, read_image, write_image
+from covis.geometry.epipolar import PlaneParallax
+from covis.quality.ssim import photometric_loss
+from covis.splatting.field import Field
+from covis.splatting.raster import render as raster
+from covis.splatting.start.points import round_gaussians
+from covis.stereo.sweep import SweepSettings, Texture, sweep
+
+Part = Literal["cold", "commands", "functions", "kernels"]
+Rows = Iterator[tuple[str, ...]]
+COUNTS = 10_000, 100_000, 1_000_000, 2_000_000
+
+
+def camera(width: int, height: int) -> covis.Camera:
+    return covis.Camera(width, height, width, width, width / 2, height / 2)
+
+
+def scene(count: int) -> covis.Gaussians:
+    """A rough wall that fills the frame. As in real scenes, more Gaussians are smaller: about 50 cover each pixel."""
+    random = np.random.default_rng(0)
+    points = random.uniform([-2, -1.5, 3.5], [2, 1.5, 4.5], (count, 3))
+    sizes = 3.5 / math.sqrt(count) * np.exp(random.normal(0, 0.4, count))
+    plain = round_gaussians(points, random.random((count, 3)), sizes, opacity=0.3)
+    return covis.Gaussians(**{**plain.tensors(), "sh_rest": 0.05 * torch.ones(count, 3, 3)})
+
+
+def photo_pair(data: Path, folder: Path, width: int, height: int) -> Path:
+    for path in list_images(data / "scenes" / "fox" / "images")[:2]:
+        write_image(folder / path.name, to_bytes(read_image(path).resized(width, height).image))
+    return folder
+
+
+def row(name: str, *words: object, **environment: str) -> tuple[str, ...]:
+    cost = command(*words, **environment)
+    return name, f"{cost.wall:.2f} s", f"{cost.gib:.2f} GiB"
+
+
+def cold(data: Path, work: Path) -> Rows:
+    """With an empty kernel cache, and then again."""
+    pair = photo_pair(data, work / "pair", 256, 256)
+    jobs = {"score": ("score", pair), "splat": ("splat", pair, "--out", work / "cold", "--steps", 4, "--overwrite")}
+    for name, words in jobs.items():
+        for start in ("cold", "warm"):
+            yield row(f"{name}, {start}", *words, NUMBA_CACHE_DIR=str(work / f"kernels-{name}"))
+
+
+def commands(data: Path, work: Path) -> Rows:
+    yield row("--help", "--help")
+    for size in ((256, 256), (2160, 3840)):
+        yield row("score, a pair of {}×{}".format(*size), "score", photo_pair(data, work / str(size[0]), *size))
+    for views in (2, 24):
+        words = "splat", data / "scenes" / "horns", "--views", views, "--steps", 100, "--out", work / f"splat{views}"
+        yield row(f"splat, {views} views, 100 steps", *words)
+    for count in (10_000, 200_000, 2_000_000):
+        covis.write_ply(file := work / f"{count}.ply", scene(count))
+        yield row(f"export to SPZ, {count:,} Gaussians", "export", file, "--out", file.with_suffix(".spz"))
+        words = "render", file, "--out", file.with_suffix(".mp4"), "--frames", 10, "--size", 504
+        yield row(f"render 10 frames, {count:,} Gaussians", *words)
+    for frames, size in ((100, 504), (10, 1594)):
+        words = "render", work / "200000.ply", "--out", work / f"{size}.mp4", "--frames", frames, "--size", size
+        yield row(f"render {frames} frames {size} px wide, 200,000 Gaussians", *words)
+    yield row("demo", "demo", "--out", work / "demo")
+
+
+def open_viewer(file: Path) -> None:
+    with covis.view(file, port=0):
+        pass
+
+
+def functions(data: Path, work: Path) -> Rows:
+    def timed(name: str, call: partial) -> tuple[str, ...]:
+        return name, f"{1000 * seconds(call):.1f} ms"
+
+    for count in COUNTS:
+        gaussians = scene(count)
+        for size in ((504, 378), (1594, 1195), (3840, 2160))[: 3 if count == 100_000 else 1]:
+            yield timed(
+                "render, {:,} Gaussians, {}×{}".format(count, *size), partial(covis.render, gaussians, camera(*size))
+            )
+        for ending in (".ply", ".spz") if count in (COUNTS[0], COUNTS[-1]) else ():
+            yield timed(f"write_splat {ending}, {count:,}", partial(covis.write_splat, work / f"a{ending}", gaussians))
+            yield timed(f"read_splat {ending}, {count:,}", partial(covis.read_splat, work / f"a{ending}"))
+        if count in (COUNTS[0], COUNTS[-1]):
+            yield timed(f"view, until it serves, {count:,}", partial(open_viewer, work / "a.spz"))
+    module = covis.Consistency()
+    for size in ((256, 256), (2160, 3840)):
+        images = torch.stack([read_image(p).image for p in list_images(photo_pair(data, work / "pair", *size))])
+        yield timed("as_frame, {}×{}".format(*size), partial(covis.as_frame, "frame", images[0]))
+        yield timed("score, a pair of {}×{}".format(*size), partial(covis.score, images))
+        learnt = images[None].clone().requires_grad_()
+        yield timed(
+            "Consistency and its gradient, {}×{}".format(*size), partial(lambda x: module(x).loss.backward(), learnt)
+        )
+
+
+def kernels(data: Path, work: Path) -> Rows:
+    """Each against the limit that binds it: a large matrix product's arithmetic, or a large copy's memory traffic."""
+    square, block = torch.rand(2048, 2048), torch.rand(2, 2**26)
+    limits = {
+        "GFLOP/s": 2 * 2048**3 / seconds(lambda: square @ square) / 1e9,
+        "GB/s": 2 * 4 * 2**26 / seconds(lambda: torch.add(block[0], 1, out=block[1])) / 1e9,
+    }
+    yield "the machine", *(f"{limit:.0f} {unit}" for unit, limit in limits.items())
+
+    def against(name: str, taken: float, amount: float, unit: str) -> tuple[str, ...]:
+        return (
+            name,
+            f"{1000 * taken:.1f} ms",
+            f"{amount / taken / 1e9:.1f} {unit}",
+            f"{amount / taken / 1e9 / limits[unit]:.0%}",
+        )
+
+    count, lens, field = 100_000, camera(504, 378), Field(scene(100_000))
+    tables = tuple(map(raster._table, field.gaussians.tensors().values()))
+    gains, packed = np.ones((count, 1), np.float32), raster.pack_lens(lens, 0.1, 1)
+    screen, gradients = np.empty((count, 10), np.float32), tuple(map(np.empty_like, tables))
+    yield against("projection", seconds(lambda: raster.project(tables, gains, packed, screen)), count * 4 * 34, "GB/s")
+    taken = seconds(lambda: raster.project_backward(tables, packed, screen, screen, gradients))
+    yield against("its gradient", taken, count * 4 * 63, "GB/s")
+    bins = raster.bin_gaussians(screen, 378, 504)
+    taken = seconds(lambda: raster.bin_gaussians(screen, 378, 504))
+    yield against("sorting and binning", taken, count * (40 + 8 * 8) + 4 * len(bins.entries), "GB/s")
+    # The pixels within each ellipse; a pixel costs 20 operations to blend, and 44 for the gradients.
+    covered = np.pi / 4 * np.prod(np.diff(bins.boxes.reshape(-1, 2, 2).astype(float))[..., 0], axis=1).sum()
+    image, fixed = np.empty((5, 378, 504), np.float32), (screen, bins, numba.get_num_threads(), np.zeros(5, np.float32))
+    yield against("blending", seconds(lambda: raster.blend(*fixed, image)), 20 * covered, "GFLOP/s")
+    taken = seconds(lambda: raster.blend_backward(*fixed, image, image, np.zeros_like(screen)))
+    yield against("its gradient", taken, 44 * covered, "GFLOP/s")
+    a, b = torch.rand(2, 3, 378, 504)
+    yield against(
+        "L1 + SSIM with gradient", seconds(lambda: photometric_loss(a, b)), a.numel() * (14 * 16 + 45), "GFLOP/s"
+    )
+
+    def adam() -> None:
+        for tensor, gradient in zip(field.gaussians.tensors().values(), gradients, strict=True):
+            tensor.grad = torch.from_numpy(gradient).reshape(tensor.shape)
+        field.step(dict.fromkeys(field.gaussians.tensors(), 0.0))
+
+    yield against("Adam", seconds(adam), count * 23 * 4 * 7, "GB/s")
+    texture, geometry = (
+        Texture.of(a.movedim(0, -1).contiguous().numpy()),
+        PlaneParallax(np.eye(3), np.array([1.0, 0, 0])),
+    )
+    taken = seconds(lambda: sweep(texture, [(texture, geometry)], 0.0, 1.0, 64, SweepSettings(8, 0.4, 4.0, 0.3)))
+    # One view is swept on one thread, with others beside it. A cell costs 105 operations, and 8 on each of 8 paths.
+    yield against("plane sweep, a thread's share", taken, 378 * 504 * 64 * 169 * torch.get_num_threads(), "GFLOP/s")
+
+
+def main(data: tyro.conf.Positional[Path], parts: tuple[Part, ...] = get_args(Part)) -> None:
+    for part in parts:
+        with TemporaryDirectory() as work:
+            for cells in globals()[part](data, Path(work)):
+                print("|", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
