@@ -29,6 +29,9 @@ class Header:
     unmatched_score: float | None
     """What an unmatched pair counts as in a mean, so that failing never improves it. None leaves such pairs out."""
 
+    def badness(self, score: float) -> float:
+        return -score if self.higher_is_better else score
+
     def mean(self, matched_total: float, matched: int, unmatched: int, static: int) -> float | None:
         """None if most pairs are static, or if none counts."""
         counted = 0 if self.unmatched_score is None else unmatched

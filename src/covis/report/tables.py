@@ -2,9 +2,11 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from covis.consistency.results import SequenceScore
 from covis.runtime.files import write_text
 
 
@@ -12,11 +14,25 @@ def figure(value: float | None, digits: int = 4) -> str:
     return "-" if value is None else f"{value:.{digits}f}"
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+def printable(text: str) -> str:
+    """File names can hold line breaks, terminal commands, and bytes that are not text."""
+    return "".join(ascii(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in text)
+
+
+def pair_rows(sequences: Iterable[SequenceScore]) -> Iterator[dict[str, object]]:
+    for s in sequences:
+        for pair in s.pairs:
+            names = {"first_name": s.frames[pair.first], "second_name": s.frames[pair.second]}
+            yield {"sequence": s.name, **pair.to_dict(), **names}
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(rows[0])
-    writer.writerows(map(_inert, row.values()) for row in rows)
+    for index, row in enumerate(rows):
+        if not index:
+            writer.writerow(row)
+        writer.writerow(map(_inert, row.values()))
     write_text(path, text.getvalue())
 
 

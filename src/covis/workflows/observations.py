@@ -21,11 +21,12 @@ from covis.runtime.errors import CovisError, reading
 
 Maps = PathName | np.ndarray | Tensor | Sequence[np.ndarray] | Sequence[Tensor]
 """A folder with one file for each frame, in natural order, or one height × width array for each frame."""
+Cameras = PathName | Sequence[Camera] | Sequence[CameraEntry]
 
 
 @dataclass(frozen=True)
 class Known:
-    cameras: PathName | Sequence[Camera] | None = None
+    cameras: Cameras | None = None
     depths: Maps | None = None
     masks: Maps | None = None
 
@@ -35,7 +36,7 @@ class Known:
 
 def observe(clip: Clip, known: Known) -> Iterator[Observation]:
     lists = {
-        "cameras": _camera_entries(known.cameras, clip),
+        "cameras": camera_entries(known.cameras, clip),
         "depths": _entries(known.depths, lambda folder: [p for p in list_folder(folder) if p.suffix.lower() == ".npy"]),
         "masks": _entries(known.masks, list_images),
     }
@@ -57,11 +58,11 @@ def observe(clip: Clip, known: Known) -> Iterator[Observation]:
         yield Observation(frame, entry and entry.camera, *maps)
 
 
-def _camera_entries(cameras: PathName | Sequence[Camera] | None, clip: Clip) -> list[CameraEntry] | None:
+def camera_entries(cameras: Cameras | None, clip: Clip) -> list[CameraEntry] | None:
     if cameras is None:
         return None
     if not isinstance(cameras, str | PathLike):
-        return [CameraEntry(None, camera) for camera in cameras]
+        return [CameraEntry(None, camera) if isinstance(camera, Camera) else camera for camera in cameras]
     entries = read_cameras(Path(cameras))
     if clip.names is None:
         return entries

@@ -56,7 +56,7 @@ def score(
     totals = [None if clip.length is None else pairing.count(clip.length) for clip in clips]
     for clip, total in zip(clips, totals, strict=True):
         if total == 0:
-            raise _too_short(clip, gap)
+            raise too_short(clip, gap)
     files = (None if path is None else Path(path) for path in (stereo_weights, featup_weights, lpips_weights))
     scorer = Scorer(Method(preset, backbone, features, upsampler, distance, True, bfloat16, *files), size)
     header = scorer.to(choose_device(device)).header
@@ -64,7 +64,7 @@ def score(
     if out is not None:
         from covis.report.score_folder import ScoreFolder  # Matplotlib is slow to import.
 
-        folder = ScoreFolder(Path(out), overwrite, header.higher_is_better)
+        folder = ScoreFolder(Path(out), overwrite, header)
 
     sequences = []
     for index, (clip, total) in enumerate(zip(clips, totals, strict=True)):
@@ -80,14 +80,18 @@ def score(
     return result
 
 
-def _too_short(clip: Clip, gap: int) -> CovisError:
+def too_short(clip: Clip, gap: int) -> CovisError:
     return CovisError(f"{clip.path or clip.name} has too few frames: scoring needs at least {gap + 1}")
+
+
+def frame_names(clip: Clip, pairs: Sequence[PairScore]) -> list[str]:
+    return clip.names or [str(index) for index in range(pairs[-1].second + 1)]
 
 
 def _summarise(clip: Clip, pairs: list[PairScore], pairing: Pairing, header: Header) -> SequenceScore:
     if not pairs:
-        raise _too_short(clip, pairing.gap)
-    names = clip.names or [str(index) for index in range(pairs[-1].second + 1)]
+        raise too_short(clip, pairing.gap)
+    names = frame_names(clip, pairs)
     can_rank = pairing.mode == "all" and not header.higher_is_better
     outliers = [names[index] for index in find_outliers(pairs, len(names))] if can_rank else None
     summary = Summary.of(clip.name, pairs, header)

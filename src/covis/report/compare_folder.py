@@ -1,0 +1,85 @@
+"""The folder that `covis compare --out` writes."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from covis.consistency.ranking import CompareResult, MethodScore
+from covis.consistency.results import PairScore, SequenceScore
+from covis.report.exhibits import Exhibit, worst
+from covis.report.pages import write_page
+from covis.report.plots import svg_url
+from covis.report.ranking_plots import curves, paper_style, trade_offs
+from covis.report.ranking_table import latex, markdown, method_label, ranking_table
+from covis.report.tables import pair_rows, printable, write_csv
+from covis.runtime.files import atomic_path, claim_folder, to_json, write_text
+
+Pictures = Callable[[MethodScore, SequenceScore, PairScore], list[str]]
+Row = dict[str, object]
+_CHARTS = {"curves": curves, "trade-offs": trade_offs}
+_FILES = (
+    *("report.html", "comparison.json", "methods.csv", "sequences.csv", "pairs.csv", "table.md", "table.tex"),
+    *(f"{name}.pdf" for name in _CHARTS),
+)
+
+
+def claim(folder: Path, comparison: str, overwrite: bool) -> None:
+    """Running the same `comparison` again asks for its results to be brought up to date. Another's are protected."""
+    mark = folder / ".comparison"
+    claim_folder(folder, _FILES, overwrite or (mark.is_file() and mark.read_bytes() == comparison.encode()))
+    write_text(mark, comparison)
+
+
+def write_comparison(folder: Path, result: CompareResult, pictures: Pictures) -> None:
+    table = ranking_table(result)
+    write_text(folder / "comparison.json", to_json(result.to_dict()))
+    write_text(folder / "table.md", markdown(table, result.notes))
+    write_text(folder / "table.tex", latex(table, result.notes))
+    write_csv(folder / "methods.csv", _method_rows(result))
+    sequences = ({"method": m.name, "sequence": s.name, **_figures(s)} for m in result.rows for s in m.sequences)
+    write_csv(folder / "sequences.csv", sequences)
+    write_csv(folder / "pairs.csv", ({"method": m.name, **row} for m in result.rows for row in pair_rows(m.sequences)))
+
+    charts = {}
+    with paper_style():
+        for name, draw in _CHARTS.items():
+            figure = draw(result)
+            charts[name] = svg_url(figure)
+            figure.set_layout_engine("none")  # Laying out costs as much as drawing.
+            with atomic_path(folder / f"{name}.pdf") as temporary:
+                figure.savefig(temporary, metadata={"CreationDate": None})
+    sections = [
+        {"title": method_label(method, result), "worst": list(_exhibits(method, result, pictures))}
+        for method in result.rows
+    ]
+    values = {"result": result, "table": table, "charts": charts, "sections": sections}
+    write_page(folder / "report.html", "compare.html", **values, notes=list(map(printable, result.notes)))
+
+
+def _exhibits(
+    method: MethodScore, result: CompareResult, pictures: Pictures
+) -> Iterator[tuple[SequenceScore, Exhibit]]:
+    pairs = ((sequence, pair) for sequence in method.sequences for pair in sequence.pairs)
+    for sequence, pair in worst(pairs, lambda item: item[1], result.header):
+        yield sequence, Exhibit(pair, pictures(method, sequence, pair))
+
+
+def _figures(summary: SequenceScore | MethodScore) -> Row:
+    pairs = len(summary.pairs) if isinstance(summary, SequenceScore) else summary.pairs
+    names = "score", "matched_score", "unmatched", "static", "motion"
+    return {**{name: getattr(summary, name) for name in names}, "pairs": pairs}
+
+
+def _method_rows(result: CompareResult) -> Iterator[Row]:
+    for method in result.rows:
+        low, high = method.interval or (None, None)
+        row = {"method": method.name, **_figures(method), "interval_low": low, "interval_high": high}
+        row |= {"sequences": len(method.sequences), "floor": method is result.real}
+        row |= {"sed": method.epipolar and method.epipolar.sed, "tsed": method.epipolar and method.epipolar.tsed}
+        for name in result.methods[0].quality:
+            realism = method.quality.get(name)
+            row |= {name: realism and realism.value, f"{name}_too_few": realism and realism.too_few}
+        yield row | {
+            "preset": result.header.preset,
+            "preset_version": result.header.preset_version,
+            "size": result.header.size,
+        }

@@ -1,0 +1,101 @@
+"""Which sequences of which methods are compared, and what is left out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from covis.consistency.caveats import listed
+from covis.consistency.ranking import Failure
+from covis.formats.clips import BrokenClip, Clip
+from covis.formats.methods import Sequences, find_methods, find_sequences
+from covis.runtime.errors import CovisError, first_line
+from covis.workflows.comparing.measuring import Receipt
+
+_NAMED_FAILURES = 8
+
+
+@dataclass
+class Entrant:
+    """A method, or the real footage."""
+
+    name: str
+    found: Sequences
+    clips: dict[str, Clip] = field(init=False)
+    """Those that are still in the comparison."""
+    receipts: dict[str, Receipt] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.clips = {name: clip for name, clip in self.found.items() if isinstance(clip, Clip)}
+
+    def keep(self, names: list[str]) -> None:
+        self.clips = {name: self.clips[name] for name in names}
+
+    def record(self, name: str, receipt: Receipt) -> None:
+        self.receipts[name] = receipt
+        if receipt.failure:
+            del self.clips[name]
+
+    def failures(self) -> Iterator[Failure]:
+        for name, clip in self.found.items():
+            if isinstance(clip, BrokenClip):
+                yield Failure(self.name, name, first_line(clip.error))
+            elif name in self.receipts and (reason := self.receipts[name].failure):
+                yield Failure(self.name, name, reason)
+
+
+class Roster:
+    def __init__(self, root: Path, real: Path | None, own_folders: list[Path]) -> None:
+        """`real` is a path, or the name of a folder in `root`."""
+        if real is not None and len(real.parts) == 1 and (root / real).is_dir() and real.name != "..":
+            real = root / real
+        found = find_methods(root, own_folders if real is None else [*own_folders, real])
+        self._root, self._all = root, [Entrant(name, sequences) for name, sequences in found.items()]
+        if not any(found.values()):
+            raise CovisError(f"{root} holds no methods: it must be laid out as ROOT/<method>/<sequence>")
+        if real is not None and not real.exists():
+            raise CovisError(f"{real} does not exist")
+        self.real = real and Entrant(real.resolve().name, find_sequences(real))
+        self.narrow()
+        if self.real and (same_paths := [name for name in self.shared if name in self.real.clips]):
+            self.real.keep(same_paths)
+
+    def narrow(self) -> None:
+        """To the methods that have a usable sequence, and the sequences that all of those have."""
+        self.methods = [method for method in self._all if method.clips]
+        if not self.methods:
+            raise CovisError(f"no sequence could be scored: {self.failures()[0].reason}")
+        self.shared = [name for name in self.methods[0].clips if all(name in m.clips for m in self.methods)]
+        if not self.shared:
+            examples = listed([f"{method.name}/{next(iter(method.clips))}" for method in self.methods])
+            raise CovisError(
+                f"the methods in {self._root} share no usable sequence: they need the same names, and have {examples}"
+            )
+        for method in self.methods:
+            method.keep(self.shared)
+        if self.real and not self.real.clips:
+            reason = next((failure.reason for failure in self.real.failures()), "it holds no images or videos")
+            raise CovisError(f"cannot use the real footage {self.real.name}: {reason}")
+
+    @property
+    def entrants(self) -> list[Entrant]:
+        return [*self.methods, self.real] if self.real else self.methods
+
+    def missing(self, method: Entrant) -> list[str]:
+        names = dict.fromkeys(name for other in self.methods for name in other.found)
+        return [name for name in names if name not in method.found]
+
+    def failures(self) -> list[Failure]:
+        return [failure for entrant in (*self._all, self.real) if entrant for failure in entrant.failures()]
+
+    def notes(self) -> Iterator[str]:
+        failures = self.failures()
+        for failure in failures[:_NAMED_FAILURES]:
+            yield f"{failure.method}/{failure.sequence} is broken, and left out: {failure.reason}"
+        if rest := failures[_NAMED_FAILURES:]:
+            yield f"Also broken: {listed([f'{f.method}/{f.sequence}' for f in rest])}. The JSON lists them all."
+        for method in self._all:
+            if not method.clips:
+                yield f"{method.name} is not ranked: it has no usable sequence."
+        if self.real and (lacking := [name for name in self.shared if name not in self.real.clips]):
+            rest = "the other shared sequences" if len(lacking) < len(self.shared) else "other scenes"
+            yield f"The real footage lacks {listed(lacking)}, so the floor is from {rest}."

@@ -1,0 +1,89 @@
+"""Sharing jobs among the processes that torchrun starts, through the key-value store that it runs."""
+
+import itertools
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import Event, Thread
+
+import torch
+import torch.distributed as dist
+
+from covis.runtime.device import choose_device
+from covis.runtime.errors import CovisError, first_line
+from covis.runtime.progress import track
+
+_BEAT, _POLL = 2.0, 0.1
+_SILENT_POLLS = 600
+"""A process whose heartbeat stands still for this many polls has died."""
+_calls = itertools.count()
+
+
+def _launched() -> bool:
+    return dist.is_available() and dist.is_torchelastic_launched() and int(os.environ["WORLD_SIZE"]) > 1
+
+
+def is_leader() -> bool:
+    return not _launched() or os.environ["RANK"] == "0"
+
+
+def own_device(name: str | torch.device | None) -> torch.device:
+    """The processes of a machine take its GPUs in turn, unless one is named by its number."""
+    if _launched() and torch.cuda.is_available() and (name is None or str(name) == "cuda"):
+        name = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
+    return choose_device(name)
+
+
+def share(purpose: str, jobs: Sequence[str], work: Callable[[int], str]) -> list[str]:
+    """The answers to all jobs. Each is worked by one of the processes that came with the same `purpose`."""
+    if not _launched():
+        return [work(index) for index in track(range(len(jobs)), "Sequences")]
+    try:
+        store, _, _ = next(dist.rendezvous("env://"))
+        return share_through(dist.PrefixStore(f"covis/{next(_calls)}/{purpose}", store), jobs, work)
+    except dist.DistError as error:
+        raise CovisError(f"lost the other processes ({first_line(error)}): start the job again to resume") from error
+
+
+def share_through(store: "dist.Store", jobs: Sequence[str], work: Callable[[int], str]) -> list[str]:
+    """Each process takes the next free job, so that long sequences and slow machines hold up no others."""
+    me = uuid.uuid4().hex
+
+    def take(index: int, owner: str) -> None:
+        if store.compare_set(f"owner/{jobs[index]}", owner, me).decode() == me:
+            store.set(f"answer/{jobs[index]}", work(index))
+
+    def answer(index: int) -> str:
+        heard, silent = None, 0
+        while not store.check([f"answer/{jobs[index]}"]):
+            owner = store.get(f"owner/{jobs[index]}").decode()
+            beat = owner, store.add(f"beat/{owner}", 0)
+            heard, silent = beat, silent + 1 if beat == heard else 0
+            if silent >= _SILENT_POLLS:
+                take(index, owner)
+            time.sleep(_POLL)
+        return store.get(f"answer/{jobs[index]}").decode()
+
+    with _heartbeat(store, f"beat/{me}"):
+        for index in track(range(len(jobs)), "Sequences"):
+            take(index, "")
+        return [answer(index) for index in range(len(jobs))]
+
+
+@contextmanager
+def _heartbeat(store: "dist.Store", key: str) -> Iterator[None]:
+    ended = Event()
+
+    def beat() -> None:
+        while not ended.wait(_BEAT):
+            store.add(key, 1)
+
+    thread = Thread(target=beat)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
