@@ -81,7 +81,7 @@ def match_descriptors(first: Descriptors, second: Descriptors) -> Int[np.ndarray
     """COLMAP's exhaustive matching, as one matrix product: mutual, and clear of the runner-up in both directions."""
     if min(len(first), len(second)) < 2:
         return np.empty((0, 2), int)
-    cosines = torch.from_numpy(first).float() @ torch.from_numpy(second).float().T / _LENGTH**2
+    cosines = torch.tensor(first).float() @ torch.tensor(second).float().T / _LENGTH**2
     forward, backward = _nearest(cosines), _nearest(cosines.T)
     rows = np.flatnonzero((forward >= 0) & (backward[forward] == np.arange(len(forward))))
     return np.column_stack([rows, forward[rows]])

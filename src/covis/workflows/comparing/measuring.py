@@ -140,7 +140,7 @@ class Bench:
             or frame.has_shape_of(first.camera.width, first.camera.height)
         ):
             return entries, False
-        return [replace(entry, camera=_centre_square(entry.camera)) for entry in entries], True
+        return [replace(entry, camera=centre_square(entry.camera)) for entry in entries], True
 
     def _sed(self, label: str, clip: Clip, entries: list[CameraEntry]) -> Arrays:
         seen = (observation.resized(sed.SIZE) for observation in observe(clip, Known(entries)))
@@ -159,7 +159,7 @@ def _blaming(clip: Clip) -> Iterator[None]:
         raise CovisError(f"cannot measure {clip.path}: {type(error).__name__}: {first_line(error)}") from error
 
 
-def _centre_square(camera: Camera) -> Camera:
+def centre_square(camera: Camera) -> Camera:
     side = min(camera.width, camera.height)
     left, top = (camera.width - side) / 2, (camera.height - side) / 2
     return replace(camera, width=side, height=side, cx=camera.cx - left, cy=camera.cy - top)
