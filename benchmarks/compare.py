@@ -54,7 +54,7 @@ def _run(*arguments: object, out: bool) -> tuple[float, float, float]:
         where = ["--out", folder] if out else ["--cache", folder] if arguments[0] == "compare" else []
         started = time.perf_counter()
         command = [sys.executable, "-m", "covis", *map(str, arguments), *where]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0, command
         return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
@@ -88,7 +88,7 @@ def length(data: Path, size: int) -> None:
 def main(
     data: tyro.conf.Positional[Path],
     parts: tuple[Literal["sed", "overhead", "length"], ...] = ("sed", "overhead", "length"),
-    length_size: int = 64,
+    length_size: int = 96,
 ) -> None:
     for part in parts:
         {"sed": sed, "overhead": overhead, "length": lambda data: length(data, length_size)}[part](data)

@@ -158,6 +158,11 @@ def test_broken_clips_do_not_stop_the_others(root):
     assert all(words in reasons.pop(name) for name, words in expected.items())
     assert list(reasons) == ["noisy/twice"]
 
+    for sequence in ("clean/a", "noisy/b"):
+        (root / sequence / "0.png").write_text("not a picture")
+    with pytest.raises(covis.CovisError, match="Broken: clean/a"):
+        compare(root)
+
 
 def test_sequences_are_named_alike_however_they_are_stored(tmp_path):
     save_gif(tmp_path / "v1.5.gif", clip())
@@ -232,6 +237,7 @@ def test_names_stay_text(tmp_path, run):
         ("root --quality fid", "--real"),
         ("root --real nowhere", "nowhere does not exist"),
         ("root --cameras nowhere", "nowhere does not exist"),
+        ("root --cameras other", "no cameras for any"),
         ("root --gap 3", "too few frames"),
         ("root --real clean --quality fvd --i3d-weights root/clean/a/0.png", "0.png"),
         (".", "share no usable sequence"),

@@ -31,13 +31,14 @@ def score(
     """Do these images or video frames show one rigid 3D scene? Lower scores are more consistent.
 
     Args:
-        inputs: Each folder of images, video or GIF is a sequence, and a folder of those is one sequence each. Image
-            files given directly form one.
+        inputs: Each folder of images, posed scene, video or GIF is a sequence, and a folder of those is one sequence
+            each. Image files given directly form one.
         preset: rigid needs no large model. met3r is MEt3R's release 1.0.1, and met3r-paper its symmetric form.
         size: The short side that frames are resized to. Scores depend on it.
         pairs: Compare each frame with the next, with the first, or with all others (which names outlier frames).
         gap: Compare neighbours this many frames apart, to see slow drift.
-        cameras: Known cameras: a COLMAP model, a poses_bounds.npy, or a scene folder that holds either.
+        cameras: Known cameras: a COLMAP model, a transforms.json, a poses_bounds.npy, a RealEstate10K .txt, or a scene
+            folder that holds one.
         depths: A folder with one .npy file of camera-z depths for each frame. Needs cameras.
         masks: A folder with one image for each frame: white on the content, black on what to ignore.
         out: A folder for a report, a CSV file, and error and overlap maps.

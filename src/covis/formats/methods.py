@@ -61,15 +61,24 @@ def _sole(name: str, clips: list[Clip | BrokenClip], folder: Path) -> Clip | Bro
     return BrokenClip(name, folder, CovisError(f"both {clips[0].path} and {clips[1].path} are named {name}: keep one"))
 
 
-def cameras_for(clip: Clip, given: Path | None) -> Path | None:
-    """The cameras that `given` holds under the clip's name, or `given` itself, or else those stored with the clip."""
-    if given is not None:
-        for suffix in (".txt", ".json", ".npy", ""):
-            if (path := given / f"{clip.name}{suffix}").exists():
-                return path
-        # In a folder, RealEstate10K files belong to the sequences that they are named after.
-        if given.is_file() or (not any(map(is_re10k, given.iterdir())) and find_cameras(given)):
-            return given
+def given_cameras(path: Path, sequences: list[str]) -> dict[str, Path]:
+    """By sequence: what a folder holds under each one's name, or else the one camera path that they all follow."""
+    candidates = ((name, path / f"{name}{suffix}") for name in sequences for suffix in ("", ".npy", ".json", ".txt"))
+    named = {name: found for name, found in candidates if found.exists() and _holds_cameras(found)}
+    if named:
+        return named
+    # In a folder, RealEstate10K files belong to the sequences that they are named after.
+    if path.is_file() or (not any(map(is_re10k, list_folder(path))) and find_cameras(path)):
+        return dict.fromkeys(sequences, path)
+    raise CovisError(f"{path} has no cameras for any of the sequences, such as {sequences[0]}")
+
+
+def _holds_cameras(path: Path) -> bool:
+    return path.is_file() or find_cameras(path) is not None
+
+
+def own_cameras(clip: Clip) -> Path | None:
+    """Those stored in a clip's folder, or beside it."""
     if clip.path is None:
         return None
     beside = clip.path.with_name(f"{clip.path.name}.txt")

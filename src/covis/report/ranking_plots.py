@@ -49,7 +49,7 @@ def curves(result: CompareResult) -> Figure:
     axes = figure.add_subplot(xlabel="Frame index (second of the pair)", ylabel=score_title(result.header))
     for method, look in _looks(result):
         frames, scores = np.arange(len(method.curve)) + result.gap, np.array(method.curve, float)
-        axes.plot(frames, scores, **look, markersize=3 if len(frames) <= 100 else 0)
+        axes.plot(frames, scores, **look, markersize=np.clip(100 / len(frames), 1, 3))
         if lost := sorted({p.second for s in method.sequences for p in s.pairs if p.status == "unmatched"}):
             axes.plot(lost, scores[np.array(lost) - result.gap], "o", color=look["color"], **_RING)
     values = [score for method in result.rows for score in method.curve if score is not None]
@@ -70,7 +70,8 @@ def curves(result: CompareResult) -> Figure:
 
 def trade_offs(result: CompareResult) -> Figure:
     """The score against each quality measure, and against the camera's motion."""
-    measured = [name for name in result.methods[0].quality if any(m.quality[name].value for m in result.methods)]
+    methods = result.methods
+    measured = [name for name in methods[0].quality if any(m.quality[name].value is not None for m in methods)]
     columns = min(len(measured) + 1, 3) if len(measured) != 3 else 2
     rows = len(measured) // columns + 1
     figure = _figure(result, 2.5 * rows)

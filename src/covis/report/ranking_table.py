@@ -80,8 +80,8 @@ def _columns(result: CompareResult) -> Iterator[tuple[str, list[Cell]]]:
     yield plain("Static", lambda m: f"{m.static / m.pairs:.1%}")
     yield plain("Motion (px)", lambda m: figure(m.motion, 1))
     if any(m.epipolar for m in rows):
-        yield contest("SED ↓", [m.epipolar and m.epipolar.sed for m in rows], 3)
-        yield contest("TSED ↑", [m.epipolar and m.epipolar.tsed for m in rows], 3)
+        yield contest("SED ↓", [m.epipolar.sed if m.epipolar else None for m in rows], 3)
+        yield contest("TSED ↑", [m.epipolar.tsed if m.epipolar else None for m in rows], 3)
     for name in result.methods[0].quality:
         values = [m.quality[name].value if m.quality else None for m in rows]
         yield contest(quality_title(name, result), values, MEASURES[name].digits)
@@ -136,8 +136,8 @@ def latex(table: Table, notes: list[str]) -> str:
         r"% Needs \usepackage{booktabs}.",
         *(f"% Note: {printable(note)}" for note in notes),
         r"\begin{table*}",
-        r"\centering\small",
-        r"\caption{" + text(table.caption) + "}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        r"\caption{" + text(table.caption) + r"}\smallskip",
         r"\begin{tabular}{l" + "r" * (len(table.titles) - 1) + "}",
         r"\toprule",
         line(*map(Cell, table.titles)),

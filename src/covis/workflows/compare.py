@@ -14,6 +14,7 @@ from covis.consistency.ranking import CompareResult, MethodScore
 from covis.consistency.results import PairScore, SequenceScore
 from covis.consistency.scorer import Scorer
 from covis.formats.clips import PathName
+from covis.formats.methods import given_cameras
 from covis.quality.embedders import DINOV2, I3D, INCEPTION
 from covis.quality.realism import choose_measures
 from covis.report.tables import printable
@@ -68,12 +69,13 @@ def compare(
         raise CovisError(f"{cameras} does not exist")
     store, pairing = Store(_path(cache) or (out / "cache" if out else default_folder())), Pairing(gap=gap)
     roster = Roster(root, _path(real), [store.folder, *filter(None, [out])])
+    given = given_cameras(cameras, roster.shared) if cameras else {}
 
     files = map(_path, (stereo_weights, featup_weights, lpips_weights))
     scorer = Scorer(Method(preset, backbone, features, upsampler, distance, True, bfloat16, *files), size)
     local = {INCEPTION: inception_weights, I3D: i3d_weights, DINOV2: dinov2_weights}
     embedders = {measure.embedder: _path(local[measure.embedder]) for measure in measures.values()}
-    bench = Bench(scorer.to(team.own_device(device)), pairing, store, embedders, cameras, sed)
+    bench = Bench(scorer.to(team.own_device(device)), pairing, store, embedders, given, sed)
     comparison = digest(str(root.resolve()), bench.settings)
     if out and team.is_leader():
         from covis.report import compare_folder  # Matplotlib is slow to import.

@@ -17,7 +17,7 @@ from covis.consistency.results import PairScore
 from covis.consistency.scorer import Scorer
 from covis.consistency.sequence import score_pairs
 from covis.formats.clips import Clip
-from covis.formats.methods import cameras_for
+from covis.formats.methods import own_cameras
 from covis.formats.posed import CameraEntry, View
 from covis.geometry.camera import Camera
 from covis.quality.distributions import Samples
@@ -71,7 +71,7 @@ class Bench:
         pairing: Pairing,
         store: Store,
         embedders: Mapping[Embedder, Path | None],
-        cameras: Path | None,
+        cameras: Mapping[str, Path],
         epipolar: bool,
     ) -> None:
         self._scorer, self._pairing, self._store = scorer, pairing, store
@@ -130,7 +130,7 @@ class Bench:
 
     def _camera_entries(self, clip: Clip) -> tuple[list[CameraEntry], bool]:
         """Multi-view generators work on the square centres of wide frames, and are given the wide frames' cameras."""
-        entries = camera_entries(cameras_for(clip, self._cameras), clip) if self._epipolar else None
+        entries = self._epipolar and camera_entries(self._cameras.get(clip.name) or own_cameras(clip), clip)
         if not entries:
             return [], False
         frame, first = next(clip.frames()), entries[0]
@@ -174,7 +174,9 @@ def _numbers(entry: CameraEntry) -> list[float]:
 
 
 def _weights_digest(local: Path | None) -> str | None:
-    return local and content_digest(sorted(local.glob("*.safetensors")) if local.is_dir() else [local])
+    if local is None:
+        return None
+    return content_digest(sorted(local.glob("*.safetensors")) if local.is_dir() else [local])
 
 
 def _packed(document: Any) -> np.ndarray:

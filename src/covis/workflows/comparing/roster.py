@@ -46,7 +46,11 @@ class Entrant:
 class Roster:
     def __init__(self, root: Path, real: Path | None, own_folders: list[Path]) -> None:
         """`real` is a path, or the name of a folder in `root`."""
-        if real is not None and len(real.parts) == 1 and (root / real).is_dir() and real.name != "..":
+        if real is not None and len(real.parts) == 1 and (root / real).is_dir():
+            if real.exists() and not real.samefile(root / real):
+                raise CovisError(
+                    f"the real footage could be {real.resolve()} or {root / real}: give one of those paths"
+                )
             real = root / real
         found = find_methods(root, own_folders if real is None else [*own_folders, real])
         self._root, self._all = root, [Entrant(name, sequences) for name, sequences in found.items()]
@@ -54,10 +58,8 @@ class Roster:
             raise CovisError(f"{root} holds no methods: it must be laid out as ROOT/<method>/<sequence>")
         if real is not None and not real.exists():
             raise CovisError(f"{real} does not exist")
-        self.real = real and Entrant(real.resolve().name, find_sequences(real))
+        self.real = Entrant(real.absolute().name, find_sequences(real)) if real else None
         self.narrow()
-        if self.real and (same_paths := [name for name in self.shared if name in self.real.clips]):
-            self.real.keep(same_paths)
 
     def narrow(self) -> None:
         """To the methods that have a usable sequence, and the sequences that all of those have."""
@@ -65,6 +67,9 @@ class Roster:
         if not self.methods:
             raise CovisError(f"no sequence could be scored: {self.failures()[0].reason}")
         self.shared = [name for name in self.methods[0].clips if all(name in m.clips for m in self.methods)]
+        if not self.shared and (failures := self.failures()):
+            broken = listed([f"{failure.method}/{failure.sequence}" for failure in failures])
+            raise CovisError(f"the methods share no usable sequence. Broken: {broken}. {failures[0].reason}")
         if not self.shared:
             examples = listed([f"{method.name}/{next(iter(method.clips))}" for method in self.methods])
             raise CovisError(
@@ -72,6 +77,8 @@ class Roster:
             )
         for method in self.methods:
             method.keep(self.shared)
+        if self.real and (same_scenes := [name for name in self.shared if name in self.real.clips]):
+            self.real.keep(same_scenes)
         if self.real and not self.real.clips:
             reason = next((failure.reason for failure in self.real.failures()), "it holds no images or videos")
             raise CovisError(f"cannot use the real footage {self.real.name}: {reason}")
@@ -97,5 +104,5 @@ class Roster:
             if not method.clips:
                 yield f"{method.name} is not ranked: it has no usable sequence."
         if self.real and (lacking := [name for name in self.shared if name not in self.real.clips]):
-            rest = "the other shared sequences" if len(lacking) < len(self.shared) else "other scenes"
-            yield f"The real footage lacks {listed(lacking)}, so the floor is from {rest}."
+            source = "the other shared sequences" if len(lacking) < len(self.shared) else "other scenes"
+            yield f"The real footage lacks {listed(lacking)}, so the floor is from {source}."

@@ -19,7 +19,7 @@ from covis.workflows.score import frame_names
 
 def sum_up(roster: Roster, store: Store, header: Header, gap: int, measures: Mapping[str, Measure]) -> CompareResult:
     methods = [replace(_score(m, store, header), missing=roster.missing(m)) for m in roster.methods]
-    real = roster.real and _score(roster.real, store, header)
+    real = _score(roster.real, store, header) if roster.real else None
     for name, measure in track(measures.items(), "Image quality"):
         assert roster.real
         from_real = measure.against(_samples(roster.real, store, measure))

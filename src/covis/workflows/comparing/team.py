@@ -5,7 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
 import torch
@@ -77,8 +77,9 @@ def _heartbeat(store: "dist.Store", key: str) -> Iterator[None]:
     ended = Event()
 
     def beat() -> None:
-        while not ended.wait(_BEAT):
-            store.add(key, 1)
+        with suppress(dist.DistError):  # The main thread reports a lost store.
+            while not ended.wait(_BEAT):
+                store.add(key, 1)
 
     thread = Thread(target=beat)
     thread.start()
