@@ -1,12 +1,12 @@
 """What a reader must know before trusting a ranking, in sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from covis.consistency.ranking import MethodScore
 from covis.quality.realism import MEASURES
+from covis.runtime.errors import listed
 
 _MOTION_RATIO = 2
-_LISTED = 8
 
 
 def caveats(methods: list[MethodScore], real: MethodScore | None) -> list[str]:
@@ -18,11 +18,6 @@ def caveats(methods: list[MethodScore], real: MethodScore | None) -> list[str]:
         *_motion(methods, real),
         *_small_samples(methods),
     ]
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
 
 
 def _lengths(methods: list[MethodScore]) -> Iterator[str]:

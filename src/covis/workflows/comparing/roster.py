@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from covis.consistency.caveats import listed
 from covis.consistency.ranking import Failure
 from covis.formats.clips import BrokenClip, Clip
 from covis.formats.methods import Sequences, find_methods, find_sequences
-from covis.runtime.errors import CovisError, first_line
+from covis.runtime.errors import CovisError, first_line, listed
 from covis.workflows.comparing.measuring import Receipt
 
 _NAMED_FAILURES = 8

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import torch
 
-from covis.consistency.caveats import caveats, listed
+from covis.consistency.caveats import caveats
 from covis.consistency.ranking import CompareResult, MethodScore, ranked
 from covis.consistency.results import Header, SequenceScore, Summary
 from covis.consistency.sed import Epipolar
 from covis.quality.distributions import Samples
 from covis.quality.realism import Measure
+from covis.runtime.errors import listed
 from covis.runtime.progress import track
 from covis.workflows.comparing.roster import Entrant, Roster
 from covis.workflows.comparing.store import Store
