@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from covis.runtime.errors import CovisError as CovisError
     from covis.runtime.progress import report_progress as report_progress
     from covis.splatting.raster.render import render as render
+    from covis.workflows.compare import compare as compare
     from covis.workflows.demo import demo as demo
     from covis.workflows.export import export as export
     from covis.workflows.render import render_path as render_path
@@ -35,6 +36,7 @@ _HOMES = {
     "MEt3R": "consistency.met3r",
     "View": "formats.posed",
     "as_frame": "formats.frames",
+    "compare": "workflows.compare",
     "demo": "workflows.demo",
     "read_ply": "formats.ply",
     "render": "splatting.raster.render",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import tyro
 
+from covis.cli.compare import compare
 from covis.cli.demo import demo
 from covis.cli.export import export
 from covis.cli.render import render
@@ -27,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             {
                 "demo": demo,
                 "score": score,
+                "compare": compare,
                 "splat": splat,
                 "view": view,
                 "render": render,

@@ -99,7 +99,7 @@ def _plan(cloud: Gaussians, cameras: Sequence[Camera], depth: float) -> str:
     figure = Figure(figsize=(5, 4), dpi=130, facecolor="#30343a")
     plot = figure.add_axes((0, 0, 1, 1), aspect="equal")
     order = np.argsort(-points[:, 2])
-    plot.scatter(*points[order, :2].T, s=1.5, c=colours[order], linewidths=0, rasterized=True)
+    plot.scatter(points[order, 0], points[order, 1], s=1.5, c=colours[order], linewidths=0, rasterized=True)
     plot.quiver(
         *eyes.T, *(0.12 * depth * sights.T), color="#ff5252", angles="xy", scale_units="xy", scale=1, width=0.004
     )

@@ -1,10 +1,10 @@
 """Writes that either finish or leave the old file alone."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from covis.runtime.errors import CovisError
@@ -14,7 +14,7 @@ from covis.runtime.errors import CovisError
 def atomic_path(path: Path) -> Iterator[Path]:
     """A temporary path with the same suffix, which replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{os.getpid()}.{path.name}")
+    temporary = path.with_name(f".{token_hex(4)}.{path.name}")
     try:
         yield temporary
         temporary.replace(path)

@@ -1,6 +1,7 @@
 """Matches between two views with unknown cameras, and the rigid geometry that explains them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import cv2
 import numpy as np
@@ -48,20 +49,28 @@ def _rough_motion(matches: Matches, tolerance: float, otherwise: Matrix) -> Matr
     return np.vstack([affine, [0, 0, 1]]) if plausible else otherwise
 
 
+def magsac(fit: Callable[..., Any], matches: Matches, *settings: float) -> tuple[Matrix | None, np.ndarray]:
+    """OpenCV's robust fit and its inliers. Where no model fits, it sometimes returns none and sometimes raises."""
+    try:
+        return fit(matches[:, 0].copy(), matches[:, 1].copy(), cv2.USAC_MAGSAC, *settings)
+    except cv2.error:
+        return None, np.zeros((len(matches), 1), np.uint8)
+
+
 def fundamental_candidates(matches: Matches, hulls: Hulls | None) -> Iterator[Matrix]:
     """MAGSAC's answer, then others that fit nearly as many matches.
 
     When most matches lie on one plane they say little about the epipole, so the others start from that plane and a
     few common motions. For a true plane or a pure rotation, all of them are exact.
     """
-    first, second = matches[:, 0].copy(), matches[:, 1].copy()
-    fundamental, _ = cv2.findFundamentalMat(first, second, cv2.USAC_MAGSAC, 1.0, 0.999, 2000)
+    first, second = matches[:, 0], matches[:, 1]
+    fundamental, _ = magsac(cv2.findFundamentalMat, matches, 1.0, 0.999, 2000)
     support = 0
     if fundamental is not None:
         fundamental = min(fundamental, _refine(fundamental, matches), key=lambda candidate: _misfit(candidate, matches))
         support = (epipolar_distance(fundamental, first, second) < 1).sum()
         yield fundamental
-    homography, _ = cv2.findHomography(first, second, cv2.USAC_MAGSAC, 1.5)
+    homography, _ = magsac(cv2.findHomography, matches, 1.5)
     if homography is None:
         return
     if hulls:

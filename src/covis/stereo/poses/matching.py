@@ -18,6 +18,7 @@ from covis.runtime.progress import track
 from covis.stereo.keypoints import Keypoints, Matches, mutual_matches, turn_in_cell
 from covis.stereo.picture import Picture
 from covis.stereo.tracking import follow_flow, track_corners
+from covis.stereo.two_view import magsac
 
 Pair = tuple[int, int]
 """Two photos' indices, the lower first."""
@@ -89,16 +90,16 @@ def _link(first: Picture, second: Picture, sift: Matches) -> Link:
 def _fitted(matches: Matches, cell: float) -> Link:
     even, fundamental = _thinned(matches, cell, 2), None
     if len(even) >= 12:
-        fundamental, _ = cv2.findFundamentalMat(*_sides(even), cv2.USAC_MAGSAC, TOLERANCE, 0.999, 3000)
+        fundamental, _ = magsac(cv2.findFundamentalMat, even, TOLERANCE, 0.999, 3000)
     if fundamental is None:
         return Link(matches, np.zeros(len(matches), bool), cell)
-    return Link(matches, epipolar_distance(fundamental, *_sides(matches)) < TOLERANCE, cell)
+    return Link(matches, epipolar_distance(fundamental, *matches.swapaxes(0, 1)) < TOLERANCE, cell)
 
 
 def _main_plane(matches: Matches, cell: float) -> Float[np.ndarray, "3 3"] | None:
     if len(matches) < 8:
         return None
-    plane, inliers = cv2.findHomography(*_sides(matches), cv2.USAC_MAGSAC, cell / 2)
+    plane, inliers = magsac(cv2.findHomography, matches, cell / 2)
     if plane is None or inliers.sum() < 8:
         return None
     plane *= np.sign(plane[2] @ [*np.median(matches[inliers[:, 0] > 0, 0], axis=0), 1])
@@ -106,8 +107,4 @@ def _main_plane(matches: Matches, cell: float) -> Float[np.ndarray, "3 3"] | Non
 
 
 def _thinned(matches: Matches, cell: float, most: int) -> Matches:
-    return matches[np.maximum(*(turn_in_cell(side, cell) for side in _sides(matches))) < most]
-
-
-def _sides(matches: Matches) -> tuple[np.ndarray, np.ndarray]:
-    return matches[:, 0].copy(), matches[:, 1].copy()
+    return matches[np.maximum(*(turn_in_cell(side, cell) for side in matches.swapaxes(0, 1))) < most]
