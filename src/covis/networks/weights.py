@@ -3,13 +3,14 @@
 import argparse
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, list_repo_files, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -30,11 +31,13 @@ class Published:
     licence: str | None = None
     """Stated before the download."""
     local_copy: str = "set HF_HOME to a cache that holds it"
+    file: str = _HUB_FILE
+    """Its name in the repository. Of several that match a pattern, the one with the highest number is taken."""
 
     def path(self, local: Path | None = None) -> Path:
         """`local` is a file, or a folder laid out as on the hub. Once downloaded, the network is not asked again."""
         if local is not None:
-            file = local / _HUB_FILE if local.is_dir() else local
+            file = (self._last(local.iterdir()) or local / _HUB_FILE) if local.is_dir() else local
             if not file.is_file():
                 raise CovisError(f"{file} does not exist")
             return file
@@ -45,7 +48,7 @@ class Published:
         try:
             (file,) = (self._download() for _ in track([self], f"Downloading {self.source}"))
         except Exception as error:  # The clients raise their own errors, their HTTP library's and the system's.
-            name = self.source if self._is_address else f"{_HUB_FILE} of {self.source}"
+            name = self.source if self._is_address else f"{self.file} of {self.source}"
             reason = first_line(error).split(". ")[0]
             raise CovisError(
                 f"cannot download {name} ({reason}): check the connection, or {self.local_copy}"
@@ -60,10 +63,17 @@ class Published:
     def _address_file(self) -> Path:
         return Path(torch.hub.get_dir(), "checkpoints", "-".join(["covis", *self.source.split("/")[-2:]]))
 
+    def _last(self, paths: Iterable[Path]) -> Path | None:
+        matching = (path for path in paths if path.match(self.file))
+        return max(matching, key=lambda path: (len(path.name), path), default=None)
+
     def _cached(self) -> Path | None:
         if self._is_address:
             return self._address_file if self._address_file.is_file() else None
-        found = try_to_load_from_cache(self.source, _HUB_FILE, revision=self.revision)
+        if "*" in self.file:
+            snapshots = Path(constants.HF_HUB_CACHE, f"models--{self.source.replace('/', '--')}", "snapshots")
+            return self._last(snapshots.rglob("*"))
+        found = try_to_load_from_cache(self.source, self.file, revision=self.revision)
         return Path(found) if isinstance(found, str) else None
 
     def _download(self) -> Path:
@@ -71,7 +81,10 @@ class Published:
             self._address_file.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(self.source, str(self._address_file), self.sha256, progress=False)
             return self._address_file
-        file = Path(hf_hub_download(self.source, _HUB_FILE, revision=self.revision))
+        names = list_repo_files(self.source, revision=self.revision) if "*" in self.file else [self.file]
+        if not (name := self._last(map(Path, names))):
+            raise ValueError("the repository has no such file")
+        file = Path(hf_hub_download(self.source, name.as_posix(), revision=self.revision))
         if self.sha256:
             with file.open("rb") as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()
@@ -90,6 +103,23 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         with torch.serialization.safe_globals([argparse.Namespace]):
             stored = torch.load(path, map_location="cpu", weights_only=True)
         return dict(stored.get("state_dict", stored.get("model", stored)))
+
+
+def read_lightning(path: Path) -> dict[str, Tensor]:
+    """The state dict of a Lightning checkpoint, in weights-only mode. It is mapped, so unused tensors are never read.
+
+    Such files also pickle their run's settings. Those classes are neither imported nor run: each becomes a blank.
+    """
+
+    class Blank:
+        def __new__(cls, *arguments: object) -> Any:
+            return OrderedDict()  # The one type that weights-only mode lets a pickle give both items and attributes.
+
+    with reading(path, "a Lightning checkpoint"):
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        with torch.serialization.safe_globals([(Blank, name) for name in foreign]):
+            stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        return dict(stored.get("state_dict", stored))
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

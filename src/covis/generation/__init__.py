@@ -1,0 +1,1 @@
+"""MV-LDM: new views of one image, by multi-view latent diffusion."""
