@@ -14,7 +14,7 @@ from covis.geometry.camera import Camera, homogenise, pixel_centres
 def ray_maps(
     cameras: Sequence[Camera], rows: int, columns: int, reference: Camera | None = None, scale: float = 1.0
 ) -> Float[Tensor, "views 6 rows columns"]:
-    """Each latent's ray: its origin times `scale`, then its unit direction. In the reference's frame, or the world's."""
+    """Each latent's ray: its origin times `scale`, and its unit direction. In the frame of `reference`, if given."""
     poses = np.linalg.inv([camera.world_to_camera for camera in cameras])
     if reference is not None:
         poses = reference.world_to_camera @ poses

@@ -36,7 +36,7 @@ class Shot:
 
 
 def from_camera_file(image: Path | Frame, path: Path, frames: int | None) -> Shot:
-    """The input takes its own camera if the file has it, and else the first. `frames` keeps the nearest in order."""
+    """The input takes its own camera if the file has it, and else the first. `frames` keeps those that follow it."""
     entries = read_cameras(path)
     own = _own_entry(image, entries, path) if isinstance(image, Path) else None
     if isinstance(image, Path):

@@ -18,6 +18,8 @@ def named_path(kind: str, frames: int, amount: float | None, field_of_view: floa
         raise CovisError(f"the path is one of {', '.join(_AMOUNTS)}, not {kind!r}")
     if not 1 <= field_of_view <= 170:
         raise CovisError(f"the field of view must be from 1 to 170 degrees, not {field_of_view}")
+    if not np.isfinite(amount or 0):
+        raise CovisError(f"the amount must be a finite number, not {amount}")
     focal = 1 / np.tan(np.radians(field_of_view) / 2)
     lens, forward = Camera(2, 2, focal, focal, 1, 1), np.array([0.0, 0, 1])
 

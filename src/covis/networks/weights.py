@@ -37,7 +37,7 @@ class Published:
     def path(self, local: Path | None = None) -> Path:
         """`local` is a file, or a folder laid out as on the hub. Once downloaded, the network is not asked again."""
         if local is not None:
-            file = (self._last(local.iterdir()) or local / _HUB_FILE) if local.is_dir() else local
+            file = self._in_folder(local) if local.is_dir() else local
             if not file.is_file():
                 raise CovisError(f"{file} does not exist")
             return file
@@ -62,6 +62,10 @@ class Published:
     @property
     def _address_file(self) -> Path:
         return Path(torch.hub.get_dir(), "checkpoints", "-".join(["covis", *self.source.split("/")[-2:]]))
+
+    def _in_folder(self, folder: Path) -> Path:
+        usual = folder / _HUB_FILE
+        return usual if usual.is_file() else self._last(folder.iterdir()) or usual
 
     def _last(self, paths: Iterable[Path]) -> Path | None:
         matching = (path for path in paths if path.match(self.file))

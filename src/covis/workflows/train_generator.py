@@ -138,7 +138,7 @@ def train_generator(
 
 def _first_model(start: PathName | None, scratch: str | None) -> MvLdm:
     if scratch:
-        return MvLdm(ARCHITECTURES[scratch])
+        return MvLdm.from_scratch(ARCHITECTURES[scratch])
     if start and Path(start).exists() and not Path(start, "unet").is_dir():
         return MvLdm.pretrained(Path(start))
     return MvLdm.from_stable_diffusion(Path(start or STABLE_DIFFUSION).as_posix())
