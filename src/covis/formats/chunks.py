@@ -36,8 +36,8 @@ class ChunkScene:
             return normalised_camera(fx, fy, cx, cy, np.reshape(pose, (3, 4)))
 
     def view(self, index: int) -> View:
-        name = f"frame {index} of {self.key}"
-        with reading(self.file, "a RealEstate10K chunk"), Image.open(io.BytesIO(self.images[index].numpy())) as image:
+        name, data = f"frame {index} of {self.key}", self.images[index].numpy().tobytes()
+        with reading(self.file, "a RealEstate10K chunk"), Image.open(io.BytesIO(data)) as image:
             require_at_most(image.width * image.height, MAX_IMAGE_PIXELS, f"pixels in {name}")
             return View(as_frame(name, np.asarray(image.convert("RGB"))), self.camera(index).resized(*image.size))
 

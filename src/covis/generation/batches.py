@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from covis.formats.posed import View
 from covis.generation.architecture import Architecture
@@ -60,7 +61,7 @@ def draw_window(footage: Footage, random: np.random.Generator) -> tuple[list[int
 
 
 @dataclass(frozen=True)
-class Batches:
+class Batches(Dataset[Batch | CovisError]):
     scenes: Sequence[Callable[[], Footage]]
     architecture: Architecture
     batch: int

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -106,5 +107,5 @@ def _read_architecture(path: Path) -> Architecture:
         header = json.loads((file.metadata() or {}).get("covis", "{}"))
         if header.get("format") != FORMAT:
             raise CovisError(f"{path} is not a model that this version of covis train-generator writes")
-        stored = header["architecture"]
-        return Architecture(**{name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()})
+        stored: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in header["architecture"].items()}
+        return Architecture(**stored)

@@ -89,7 +89,7 @@ class Trainer:
 
     def run(self) -> None:
         model, autoencoder, noise_schedule = self.model, self.model.autoencoder, scheduler()
-        model.to(self.accelerator.device, memory_format=torch.channels_last)
+        model.to(self.accelerator.device).to(memory_format=torch.channels_last)
 
         def images(batch: Batch) -> Tensor:
             return batch.pixels.to(self.accelerator.device).flatten(0, 1) / 255
