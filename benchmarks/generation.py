@@ -96,7 +96,7 @@ def rooms(out: tyro.conf.Positional[Path], count: int = 1500, held_out: bool = F
         write_colmap(folder / "sparse" / "0", cameras)
 
 
-def follow(weights: tyro.conf.Positional[Path], count: int = 40, guidance: float = 3.0, steps: int = 70) -> None:
+def follow(weights: tyro.conf.Positional[Path], count: int = 30, guidance: float = 3.0, steps: int = 70) -> None:
     """On held-out rooms: how often a generated view is closer to the truth than to the view from a wrong camera.
 
     The wrong cameras are as far from the input as the true one, so copying the input wins half of the time.

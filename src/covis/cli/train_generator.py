@@ -80,7 +80,6 @@ def train_generator(
             overwrite=overwrite,
         )
     if result.is_main_process:
-        recent = result.losses[-100:]
-        done, loss = len(result.losses), sum(recent) / len(recent)
+        done, loss = len(result.losses), result.loss
         summary = {"format": 1, "weights": str(result.weights), "steps": done, "loss": loss}
         print(to_json(summary).rstrip() if json else f"{result.weights}: {done} steps, loss {loss:.4f}")

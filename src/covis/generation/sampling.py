@@ -48,7 +48,7 @@ class Sampler:
         device, side = autoencoder.scale.device, architecture.size // architecture.stride
 
         def inputs(call: Call) -> tuple[Tensor, Tensor, Tensor]:
-            # Each call has its own stream of noise, so neither the batch size nor the device changes it.
+            # Each call has its own stream of noise, so the batch size does not change it.
             seed = np.random.default_rng([self.seed, *call.targets]).integers(2**63)
             generator = torch.Generator().manual_seed(int(seed))
             contexts = autoencoder.encode(torch.stack([pictures[f] for f in call.contexts]).to(device), generator)

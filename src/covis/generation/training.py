@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
 import torch
@@ -27,6 +28,7 @@ Precision = Literal["auto", "no", "fp16", "bf16"]
 _WARMUP, _FIRST_SHARE = 200, 5e-4
 _MAX_NORM = 0.1
 _CALIBRATION_BATCHES = 4
+_OVERFLOWS = 10  # In fp16 a step that overflows is skipped, and only this many in a row end the run.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Progress:
     """One for each step done, the autoencoder's first."""
     optimiser: dict[str, Any] | None = None
     scaler: dict[str, Any] | None = None
+
+
+def recent_loss(losses: list[float]) -> float:
+    return fmean(filter(math.isfinite, losses[-100:]))
 
 
 def make_accelerator(device: str | None, precision: Precision) -> Any:
@@ -134,7 +140,7 @@ class Trainer:
                     accelerator.backward(loss)
                 total += loss.detach()
             progress.losses.append(accelerator.reduce(total, "mean").item())
-            if not math.isfinite(progress.losses[-1]):
+            if not any(map(math.isfinite, progress.losses[-(_OVERFLOWS if accelerator.scaler else 1) :])):
                 raise CovisError(f"the loss is not finite at step {step + 1}: lower the rate, or change the precision")
             accelerator.clip_grad_norm_(module.parameters(), _MAX_NORM)
             optimiser.step()
@@ -162,6 +168,5 @@ class Trainer:
             with atomic_path(self.out / CHECKPOINT) as temporary:
                 torch.save({"format": FORMAT, **stored, "progress": vars(progress)}, temporary)
             done = progress.losses[span.start :]
-            recent = done[-self.save_every :]
-            logging.getLogger("covis").warning(f"{task}: saved step {len(done)}, loss {sum(recent) / len(recent):.4f}")
+            logging.getLogger("covis").warning(f"{task}: saved step {len(done)}, loss {recent_loss(done):.4f}")
         self.accelerator.wait_for_everyone()

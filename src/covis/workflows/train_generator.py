@@ -23,6 +23,7 @@ from covis.generation.training import (
     Trainer,
     make_accelerator,
     read_checkpoint,
+    recent_loss,
 )
 from covis.runtime.errors import CovisError
 from covis.runtime.files import claim_folder
@@ -39,6 +40,11 @@ class TrainingResult:
     """Of each of the denoiser's steps, those before a resume included."""
     autoencoder_losses: list[float] = field(repr=False)
     is_main_process: bool
+
+    @property
+    def loss(self) -> float:
+        """The mean over the last hundred steps."""
+        return recent_loss(self.losses)
 
 
 def train_generator(
@@ -87,6 +93,7 @@ def train_generator(
     if resume and overwrite:
         raise CovisError("choose one of --resume and --overwrite")
 
+    callers_group = torch.distributed.is_available() and torch.distributed.is_initialized()
     accelerator = make_accelerator(device, precision)
     resuming = resume and (out / CHECKPOINT).is_file()
     if not (resume or overwrite) and (out / CHECKPOINT).exists():
@@ -130,6 +137,8 @@ def train_generator(
     schedule = Schedule(steps, autoencoder_steps, accumulate, rate, decay)
     batches = Batches(scenes, model.architecture, batch, seed)
     Trainer(accelerator, model, batches, schedule, progress, out, save_every, workers).run()
+    if not callers_group:
+        accelerator.end_training()
     losses = progress.losses
     return TrainingResult(
         out / MODEL, losses[autoencoder_steps:], losses[:autoencoder_steps], accelerator.is_main_process
