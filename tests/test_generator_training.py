@@ -127,7 +127,8 @@ def test_two_processes_are_killed_and_resume_to_what_one_process_reaches(scenes,
         for process in processes:
             process.kill()
             process.wait()
-        assert (steps := steps_saved()) >= 3
+        steps = steps_saved()
+        assert steps >= 3
         _store, processes = launch(steps)  # Two more, as the autoencoder's were counted.
         assert [process.wait(600) for process in processes] == [0, 0]
     finally:
