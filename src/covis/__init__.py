@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from covis.splatting.raster.render import render as render
     from covis.workflows.demo import demo as demo
     from covis.workflows.export import export as export
+    from covis.workflows.generate import generate as generate
     from covis.workflows.render import render_path as render_path
     from covis.workflows.score import score as score
     from covis.workflows.splat import splat as splat
+    from covis.workflows.train_generator import train_generator as train_generator
     from covis.workflows.view import view as view
 
 # Imported on first use, so that `covis --help` does not wait for torch.
@@ -36,11 +38,13 @@ _HOMES = {
     "View": "formats.posed",
     "as_frame": "formats.frames",
     "demo": "workflows.demo",
+    "generate": "workflows.generate",
     "read_ply": "formats.ply",
     "render": "splatting.raster.render",
     "report_progress": "runtime.progress",
     "score": "workflows.score",
     "splat": "workflows.splat",
+    "train_generator": "workflows.train_generator",
     "write_ply": "formats.ply",
     "read_splat": "formats.splats.files",
     "write_splat": "formats.splats.files",

@@ -8,9 +8,11 @@ import tyro
 
 from covis.cli.demo import demo
 from covis.cli.export import export
+from covis.cli.generate import generate
 from covis.cli.render import render
 from covis.cli.score import score
 from covis.cli.splat import splat
+from covis.cli.train_generator import train_generator
 from covis.cli.verify import verify
 from covis.cli.view import view
 from covis.runtime.errors import CovisError
@@ -32,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "render": render,
                 "export": export,
                 "verify": verify,
+                "generate": generate,
+                "train-generator": train_generator,
             },
             prog="covis",
             description="Score the 3D consistency of a few views, and build Gaussian splats from them.",
