@@ -28,6 +28,31 @@ def worst(turned: Rotation) -> float:
     return max(np.degrees((turn.inv() * turned).magnitude().max()) for turn in turned)
 
 
+def aligned(gaussians: covis.Gaussians, view: covis.View) -> covis.View:
+    """The view under the nearby pose from which the finished splat looks most like it, by Gauss-Newton."""
+
+    def moved(by: np.ndarray) -> covis.Camera:
+        turn = Rotation.from_rotvec(by[:3] / view.camera.fx).as_matrix()
+        return view.camera.placed(turn @ view.camera.rotation, view.camera.position + 4 * by[3:] / view.camera.fx)
+
+    def errors(by: np.ndarray) -> np.ndarray:
+        return (covis.render(gaussians, moved(by)).colour - view.frame.image).ravel().double().numpy()
+
+    by = np.zeros(6)
+    for _ in range(10):
+        slopes = np.column_stack([(errors(by + step) - errors(by - step)) / 0.8 for step in 0.4 * np.eye(6)])
+        by -= np.linalg.lstsq(slopes, errors(by), rcond=None)[0]
+    return covis.View(view.frame, moved(by))
+
+
+def psnr(gaussians: covis.Gaussians, views: list[covis.View]) -> str:
+    means = [
+        fmean(evaluate(gaussians, view, quality_measures(False))[1]["psnr"] for view in group)
+        for group in (views, [aligned(gaussians, view) for view in views])
+    ]
+    return "{:.2f} dB, and {:.2f} dB with each test camera aligned".format(*means)
+
+
 def phone(data: Path, out: Path) -> None:
     """Fern's test cameras are carried into the recovered scene by the similarity that fits the training cameras."""
     cost = command("splat", data / "scenes" / "phone", "--out", out / "phone", "--overwrite")
@@ -37,12 +62,15 @@ def phone(data: Path, out: Path) -> None:
     turn, here = turned.mean().as_matrix(), np.array([camera.position for camera in found])
     there = np.array([view.camera.position for view in training]) @ turn.T
     scale = np.sqrt(here.var(0).sum() / there.var(0).sum())
-    gaussians, scores = covis.read_ply(out / "phone" / "scene.ply"), []
-    for view in tests:
+
+    def carried(view: covis.View) -> covis.View:
         position = scale * (turn @ view.camera.position - there.mean(0)) + here.mean(0)
-        carried = covis.View(view.frame, view.camera.placed(view.camera.rotation @ turn.T, position))
-        scores.append(evaluate(gaussians, carried, quality_measures(False))[1]["psnr"])
-    print(f"phone: {cost.wall:.0f} s, {cost.gib:.2f} GiB, within {worst(turned):.2f}°, {fmean(scores):.2f} dB")
+        return covis.View(view.frame, view.camera.placed(view.camera.rotation @ turn.T, position))
+
+    quality = psnr(covis.read_ply(out / "phone" / "scene.ply"), list(map(carried, tests)))
+    print(f"phone: {cost.wall:.0f} s, {cost.gib:.2f} GiB, within {worst(turned):.2f}°, {quality}")
+    posed = covis.splat(data / "scenes" / "fern", out / "fern", views=3, overwrite=True)
+    print(f"posed fern: {psnr(posed.gaussians, tests)}")
 
 
 def rotations(data: Path, out: Path, cases: tuple[str, ...] = ("bonsai:24", "bonsai:12", "horns:3", "room:3")) -> None:

@@ -271,10 +271,11 @@ def test_splatting_runs_on_mast3rs_matches(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("shape", [(64, 64), (67, 70), (3, 1400)])
-def test_the_fast_convolution_is_the_plain_one(shape):
+def test_the_fast_convolution_is_the_plain_one(shape, monkeypatch):
+    monkeypatch.setattr(Conv3x3, "use_winograd", True)
     torch.manual_seed(0)
     layer, maps = Conv3x3(16, 24, bias=shape[0] > 3), torch.randn(1, 16, *shape)
     with torch.no_grad():
         fast = layer(maps)
-    assert layer._spectrum is not None
+    assert not torch.equal(fast, layer(maps))
     torch.testing.assert_close(fast, layer(maps), atol=1e-4, rtol=0)

@@ -13,23 +13,22 @@ Spectra = Float32[np.ndarray, "tiles 36 channels"]
 
 _SPREAD = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _TILES = 128  # At a time, so that their spectra stay in cache.
-_LEAST_PIXELS = 64 * 64  # The transformed weights take four times the memory, which small maps do not repay.
+_LEAST_PIXELS = 64 * 64  # Smaller maps do not repay transforming the weights, which are too large to keep.
 
 
 class Conv3x3(nn.Conv2d):
-    """For frozen weights. Channels come in multiples of eight."""
+    """Channels come in multiples of eight. With AVX-512, oneDNN's plain convolution is faster."""
+
+    use_winograd = torch.backends.cpu.get_cpu_capability() != "AVX512"
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__(inputs, outputs, 3, padding=1, bias=bias)
-        self._spectrum: Float[Tensor, "36 inputs outputs"] | None = None
 
     def forward(self, maps: Float[Tensor, "batch inputs h w"]) -> Float[Tensor, "batch outputs h w"]:
-        plain = maps.is_cpu and maps.dtype == torch.float32 and not torch.is_grad_enabled()
+        plain = self.use_winograd and maps.is_cpu and maps.dtype == torch.float32 and not torch.is_grad_enabled()
         if not plain or len(maps) != 1 or maps[0, 0].numel() < _LEAST_PIXELS:
             return super().forward(maps)
-        if self._spectrum is None:
-            rows = torch.from_numpy(_SPREAD).float()
-            self._spectrum = torch.einsum("ay,oiyx,bx->abio", rows, self.weight, rows).flatten(0, 1).contiguous()
+        spectrum = torch.from_numpy(np.kron(_SPREAD, _SPREAD)).float() @ self.weight.reshape(-1, 9).T
         source = maps[0].movedim(0, -1).contiguous()
         result = source.new_empty(*source.shape[:2], self.out_channels)
         bias = torch.zeros(self.out_channels) if self.bias is None else self.bias.detach()
@@ -40,7 +39,7 @@ class Conv3x3(nn.Conv2d):
         for first in range(0, tiles, _TILES):
             count = min(_TILES, tiles - first)
             _to_spectra(source.numpy(), first, before[:count].numpy())
-            for own, weights, out in zip(operand, self._spectrum, product, strict=True):
+            for own, weights, out in zip(operand, spectrum.view(36, -1, self.in_channels).mT, product, strict=True):
                 torch.mm(own[:count], weights, out=out[:count])
             _from_spectra(after[:count].numpy(), bias.numpy(), first, result.numpy())
         return result.movedim(-1, 0)[None]
