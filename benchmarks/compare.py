@@ -20,7 +20,6 @@ from covis.consistency.pairing import Pairing
 from covis.consistency.sed import Epipolar, median_distances
 from covis.formats.clips import find_clips
 from covis.formats.scenes import find_cameras
-from covis.workflows.comparing.measuring import centre_square
 from covis.workflows.observations import camera_entries
 
 _FRAMES = 7
@@ -30,8 +29,7 @@ def sed(data: Path) -> None:
     clips = find_clips([data / "videos" / "re10k", *(data / "scenes" / name for name in ("fern", "horns", "bonsai"))])
     images = [[square(frame) for frame in islice(clip.frames(), _FRAMES)] for clip in clips]
     cameras = [
-        [centre_square(entry.camera) for entry in camera_entries(find_cameras(clip.path), clip)[:_FRAMES]]
-        for clip in clips
+        [entry.camera.square() for entry in camera_entries(find_cameras(clip.path), clip)[:_FRAMES]] for clip in clips
     ]
     random = np.random.default_rng(0)
     cases = {

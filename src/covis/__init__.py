@@ -1,4 +1,4 @@
-"""Score the 3D consistency of a few views, and build Gaussian splats from them."""
+"""Score the 3D consistency of a few views, build Gaussian splats from them, and generate more."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -40,19 +40,19 @@ _HOMES = {
     "as_frame": "formats.frames",
     "compare": "workflows.compare",
     "demo": "workflows.demo",
+    "export": "workflows.export",
     "generate": "workflows.generate",
     "read_ply": "formats.ply",
+    "read_splat": "formats.splats.files",
     "render": "splatting.raster.render",
+    "render_path": "workflows.render",
     "report_progress": "runtime.progress",
     "score": "workflows.score",
     "splat": "workflows.splat",
     "train_generator": "workflows.train_generator",
-    "write_ply": "formats.ply",
-    "read_splat": "formats.splats.files",
-    "write_splat": "formats.splats.files",
-    "export": "workflows.export",
-    "render_path": "workflows.render",
     "view": "workflows.view",
+    "write_ply": "formats.ply",
+    "write_splat": "formats.splats.files",
 }
 __all__ = list(_HOMES)
 

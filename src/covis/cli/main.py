@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "train-generator": train_generator,
             },
             prog="covis",
-            description="Score the 3D consistency of a few views, and build Gaussian splats from them.",
+            description="Score the 3D consistency of a few views, build Gaussian splats from them, and generate more.",
             args=arguments,
             config=(tyro.conf.FlagCreatePairsOff,),
         )

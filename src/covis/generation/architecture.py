@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from covis.runtime.errors import CovisError
-from covis.runtime.limits import require_at_most
+from covis.runtime.limits import MAX_GENERATE_SIDE, require_at_most
 
 LATENT_CHANNELS = 4
-MAX_GENERATE_SIDE = 1024
 
 
 @dataclass(frozen=True)

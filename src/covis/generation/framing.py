@@ -1,7 +1,5 @@
 """The central square of a picture, and of its camera."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from jaxtyping import UInt8
@@ -28,5 +26,4 @@ def square_pixels(frame: Frame, size: int) -> UInt8[Tensor, "3 size size"]:
 
 def square_camera(camera: Camera, size: int) -> Camera:
     width, height, left, top = _covering(camera.width, camera.height, size)
-    camera = camera.resized(width, height)
-    return replace(camera, width=size, height=size, cx=camera.cx - left, cy=camera.cy - top)
+    return camera.resized(width, height).square(left, top)

@@ -62,6 +62,12 @@ class Camera:
         x, y = width / self.width, height / self.height
         return Camera(width, height, self.fx * x, self.fy * y, self.cx * x, self.cy * y, self.world_to_camera)
 
+    def square(self, left: float | None = None, top: float | None = None) -> "Camera":
+        """Cropped to a square of its short side: the central one, or the one with this corner."""
+        side = min(self.width, self.height)
+        left, top = (self.width - side) / 2 if left is None else left, (self.height - side) / 2 if top is None else top
+        return replace(self, width=side, height=side, cx=self.cx - left, cy=self.cy - top)
+
     def project(
         self, points: Float[np.ndarray, "*batch 3"]
     ) -> tuple[Float[np.ndarray, "*batch 2"], Float[np.ndarray, "*batch"]]:

@@ -17,6 +17,8 @@ MAX_VIDEO_SIDE = 4096
 MAX_IMAGE_SIDE = 8192
 MAX_FPS = 240
 MAX_HELD_FRAMES = 200
+MAX_GENERATE_SIDE = 1024
+MAX_GENERATED_FRAMES = 2000
 
 
 def require_at_most(amount: int, limit: int, what: str) -> None:

@@ -1,6 +1,5 @@
 """All that training may know: the training views, and what stereo found in them."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,12 +32,12 @@ class Evidence:
     def __post_init__(self) -> None:
         if not len(self.depth_sample):
             raise CovisError("no surface was found that two views agree on: check the cameras, and that nothing moved")
-        if lost := [
-            view.frame.name for view, found in zip(self.views, self.depths, strict=True) if np.isnan(found.depth).all()
-        ]:
-            logging.getLogger("covis").warning(
-                f"No other view confirms {', '.join(lost)}: the splat may be wrong there."
-            )
+
+    @property
+    def unconfirmed(self) -> list[str]:
+        """The names of the views in which stereo found no depth."""
+        pairs = zip(self.views, self.depths, strict=True)
+        return [view.frame.name for view, found in pairs if np.isnan(found.depth).all()]
 
     @property
     def cameras(self) -> list[Camera]:

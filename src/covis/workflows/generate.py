@@ -33,12 +33,11 @@ from covis.geometry.camera import Camera
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.files import claim_folder, to_json, write_text
-from covis.runtime.limits import require_at_least, require_at_most
+from covis.runtime.limits import MAX_GENERATED_FRAMES, require_at_least, require_at_most
 from covis.runtime.progress import track
 
 FORMAT = 1
 RECORD = "generation.json"
-MAX_GENERATED_FRAMES = 2000
 _RESULTS = RECORD, "sparse", "images"
 _PATH_FRAMES = 16
 

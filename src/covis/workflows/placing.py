@@ -17,7 +17,7 @@ from covis.stereo.poses.recovery import ADVICE, recover_poses
 from covis.workflows.checkpoint import Checkpoint
 from covis.workflows.footage import Footage
 
-_LEAST_CONFIRMED = 0.05
+_LEAST_CONFIRMED = 0.1
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,11 @@ def _as_file(view: View) -> View:
 
 
 def _confirmed(views: Sequence[View], depths: Sequence[DepthMap]) -> list[View]:
-    """A camera that is wrong by a pixel or two leaves almost no depth that another view agrees with."""
+    """A camera that is wrong by a degree or two leaves little depth that another view agrees with."""
     shares = [
         BuiltinStereo().encode(view.frame).share_of_texture(np.isfinite(found.depth))
         for view, found in zip(views, depths, strict=True)
     ]
-    import sys
-
-    print(np.round(shares, 2), file=sys.stderr)
     return [view for view, share in zip(views, shares, strict=True) if share >= _LEAST_CONFIRMED]
 
 

@@ -1,5 +1,6 @@
 """From photos or a video to a splat, and its evaluation."""
 
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -22,7 +23,7 @@ from covis.networks.depth import DepthModel
 from covis.networks.mast3r import Mast3r
 from covis.report.run_report import write_run_report
 from covis.runtime.device import choose_device
-from covis.runtime.errors import CovisError
+from covis.runtime.errors import CovisError, listed
 from covis.runtime.files import to_json, write_text
 from covis.runtime.limits import MAX_SPLAT_SIDE, MIN_SIDE, require_at_least, require_at_most
 from covis.runtime.progress import track
@@ -143,6 +144,8 @@ def splat(
     weighed = weigh(placed.training, networks) if weigh_consistency else Weighed(placed.training)
     depths = (not weigh_consistency and placed.depths) or posed_depths(matcher, weighed.believed())
     evidence = choice.prepare(Evidence(weighed.views, depths, model, "cleaning" not in without, weighed.weights))
+    if lost := evidence.unconfirmed:
+        logging.getLogger("covis").warning(f"No other view confirms {listed(lost)}: the splat may be wrong there.")
     chosen = choice(evidence)
     start, journal = chosen.start(evidence), checkpoint.journal(trainer)
     chosen = replace(chosen, start=lambda _: start, steps=chosen.steps if steps is None else steps)

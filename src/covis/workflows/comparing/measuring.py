@@ -19,7 +19,6 @@ from covis.consistency.sequence import score_pairs
 from covis.formats.clips import Clip
 from covis.formats.methods import own_cameras
 from covis.formats.posed import CameraEntry, View
-from covis.geometry.camera import Camera
 from covis.quality.distributions import Samples
 from covis.quality.embedders import Embedder
 from covis.report.exhibits import WorstPairs
@@ -140,7 +139,7 @@ class Bench:
             or frame.has_shape_of(first.camera.width, first.camera.height)
         ):
             return entries, False
-        return [replace(entry, camera=centre_square(entry.camera)) for entry in entries], True
+        return [replace(entry, camera=entry.camera.square()) for entry in entries], True
 
     def _sed(self, label: str, clip: Clip, entries: list[CameraEntry]) -> Arrays:
         seen = (observation.resized(sed.SIZE) for observation in observe(clip, Known(entries)))
@@ -157,12 +156,6 @@ def _blaming(clip: Clip) -> Iterator[None]:
         raise
     except Exception as error:
         raise CovisError(f"cannot measure {clip.path}: {type(error).__name__}: {first_line(error)}") from error
-
-
-def centre_square(camera: Camera) -> Camera:
-    side = min(camera.width, camera.height)
-    left, top = (camera.width - side) / 2, (camera.height - side) / 2
-    return replace(camera, width=side, height=side, cx=camera.cx - left, cy=camera.cy - top)
 
 
 def _numbers(entry: CameraEntry) -> list[float]:
