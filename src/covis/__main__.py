@@ -1,3 +1,3 @@
-from covis.cli.main import main
+from covis.cli.main import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from einops import rearrange
 
 from covis.formats.splats.compressed_ply import decompress
 from covis.formats.splats.ply_tables import columns, numbered, read_tables, sh_columns, table, write_tables
@@ -18,9 +17,9 @@ _PROPERTIES = [*_MEAN, "nx", "ny", "nz", *_DC, *numbered("f_rest", 3 * SH_BANDS[
 def write_ply(path: Path, gaussians: Gaussians) -> None:
     """All 62 properties of the original layout, unused normals and SH included: some viewers count on them."""
     means, log_scales, quaternions, logits, sh_dc, sh_rest = gaussians.arrays()
-    padded = np.pad(sh_rest, [(0, 0), (0, SH_BANDS[-1] - sh_rest.shape[1]), (0, 0)])
-    rest = rearrange(padded, "n band colour -> n (colour band)")
-    values = np.column_stack([means, np.zeros_like(means), sh_dc, rest, logits, log_scales, quaternions])
+    values = np.zeros((len(means), len(_PROPERTIES)), np.float32)
+    values[:, :3], values[:, 6:9], values[:, 54:] = means, sh_dc, np.column_stack([logits, log_scales, quaternions])
+    values[:, 9:54].reshape(-1, 3, SH_BANDS[-1])[..., : sh_rest.shape[1]] = sh_rest.swapaxes(1, 2)
     with atomic_path(path) as temporary:
         write_tables(temporary, {"vertex": table(values, _PROPERTIES)})
 
