@@ -1,6 +1,5 @@
 """RealEstate10K as pixelSplat packs it: chunks of posed videos, and the index of an evaluation."""
 
-import io
 import json
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,15 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from jaxtyping import Float, UInt8
-from PIL import Image
 from torch import Tensor
 
-from covis.formats.frames import as_frame
+from covis.formats.images import read_packed_image
 from covis.formats.posed import View
 from covis.formats.re10k import normalised_camera
 from covis.geometry.camera import Camera
 from covis.runtime.errors import CovisError, reading
-from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +33,8 @@ class ChunkScene:
             return normalised_camera(fx, fy, cx, cy, np.reshape(pose, (3, 4)))
 
     def view(self, index: int) -> View:
-        name, data = f"frame {index} of {self.key}", self.images[index].numpy().tobytes()
-        with reading(self.file, "a RealEstate10K chunk"), Image.open(io.BytesIO(data)) as image:
-            require_at_most(image.width * image.height, MAX_IMAGE_PIXELS, f"pixels in {name}")
-            return View(as_frame(name, np.asarray(image.convert("RGB"))), self.camera(index).resized(*image.size))
+        frame = read_packed_image(self.images[index].numpy().tobytes(), f"frame {index} of {self.key}", self.file)
+        return View(frame, self.camera(index).resized(frame.width, frame.height))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The one image reader, for stills and animations, and the image writer."""
 
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -68,6 +69,12 @@ def read_image(path: Path, *, upright: bool = True, long_side: int | None = None
             image.draft(None, (image.width // factor, image.height // factor))
         frame = replace(_decode(image, path, path.name, upright), focal=focal)
     return frame.within(long_side) if long_side else frame
+
+
+def read_packed_image(data: bytes, name: str, archive: Path) -> Frame:
+    """An image file's bytes, from within another file."""
+    with reading(archive, "a file of images"), Image.open(io.BytesIO(data)) as image:
+        return _decode(image, archive, name, upright=False)
 
 
 def _stated_focal(image: Image.Image) -> float | None:

@@ -1,5 +1,6 @@
 """The PLY layout of 3D Gaussian Splatting."""
 
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +15,19 @@ _MEAN, _SCALE, _ROTATION, _DC = ["x", "y", "z"], numbered("scale", 3), numbered(
 _PROPERTIES = [*_MEAN, "nx", "ny", "nz", *_DC, *numbered("f_rest", 3 * SH_BANDS[-1]), "opacity", *_SCALE, *_ROTATION]
 
 
-def write_ply(path: Path, gaussians: Gaussians) -> None:
+def write_ply(path: str | PathLike[str], gaussians: Gaussians) -> None:
     """All 62 properties of the original layout, unused normals and SH included: some viewers count on them."""
     means, log_scales, quaternions, logits, sh_dc, sh_rest = gaussians.arrays()
     values = np.zeros((len(means), len(_PROPERTIES)), np.float32)
     values[:, :3], values[:, 6:9], values[:, 54:] = means, sh_dc, np.column_stack([logits, log_scales, quaternions])
     values[:, 9:54].reshape(-1, 3, SH_BANDS[-1])[..., : sh_rest.shape[1]] = sh_rest.swapaxes(1, 2)
-    with atomic_path(path) as temporary:
+    with atomic_path(Path(path)) as temporary:
         write_tables(temporary, {"vertex": table(values, _PROPERTIES)})
 
 
-def read_ply(path: Path) -> Gaussians:
+def read_ply(path: str | PathLike[str]) -> Gaussians:
     """A plain or compressed PLY, as it is stored."""
-    with reading(path, "a Gaussian splat"):
+    with reading(Path(path), "a Gaussian splat"):
         tables = read_tables(Path(path))
         if "vertex" not in tables:
             raise ValueError("it has no vertices")
