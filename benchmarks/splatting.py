@@ -20,7 +20,7 @@ from covis.formats.images import read_image, write_image
 from covis.formats.scenes import find_photos
 from covis.splatting.selection import benchmark_split
 
-Part = Literal["llff", "published", "bonsai", "paper-ablation", "fast-ablation", "weighing"]
+Part = Literal["llff", "published", "bonsai", "paper-ablation", "fast-ablation", "scale", "weighing"]
 
 
 class Runs:
@@ -74,17 +74,28 @@ def fast_ablation(run: Runs) -> None:
         run("horns", 3, "--lpips", "--without", part)
 
 
+def scale(run: Runs) -> None:
+    run("fern", 3, "--seed", 1)
+    for factor in (0.01, 100):
+        copy = shutil.copytree(run.data / "scenes" / "fern", run.out / f"fern-times-{factor}", dirs_exist_ok=True)
+        rows = np.load(copy / "poses_bounds.npy")
+        rows[:, [3, 8, 13, 15, 16]] *= factor
+        np.save(copy / "poses_bounds.npy", rows)
+        run(copy, 3)
+
+
 def weighing(run: Runs, scenes: tuple[str, ...] = ("fern", "horns")) -> None:
     for scene in scenes:
-        spoiled = spoil(run.data / "scenes", scene, run.out / f"spoiled-{scene}")
-        clean, lost, won = run(scene, 9, "--lpips"), run(spoiled, 9), run(spoiled, 9, "--weigh-consistency")
-        cost = clean["psnr"] - run(scene, 9, "--weigh-consistency")["psnr"]
-        share = (won["psnr"] - lost["psnr"]) / (clean["psnr"] - lost["psnr"])
-        print(f"{scene}: {share:.0%} won back by dropping {won['dropped']}; {cost:.2f} dB lost on clean views")
+        clean = run(scene, 9, "--lpips")["psnr"]
+        print(f"{scene}: {clean - run(scene, 9, '--weigh-consistency')['psnr']:.2f} dB lost on clean views")
+        for kind, sigma in (("spoiled", 4), ("patched", 0))[: 2 if scene == "fern" else 1]:
+            spoiled = spoil(run.data / "scenes", scene, run.out / f"{kind}-{scene}", sigma)
+            lost, won = run(spoiled, 9)["psnr"], run(spoiled, 9, "--weigh-consistency")
+            print(f"{kind}: {(won['psnr'] - lost) / (clean - lost):.0%} won back, dropping {won['dropped']}")
 
 
-def spoil(scenes: Path, scene: str, copy: Path) -> Path:
-    """The second, fifth and eighth of nine training views are deformed by 4 px, and get three foreign patches each."""
+def spoil(scenes: Path, scene: str, copy: Path, sigma: float) -> Path:
+    """The second, fifth and eighth of nine training views are deformed, and get three foreign patches each."""
     photos, random = find_photos(scenes / scene), np.random.default_rng(1)
     foreign = find_photos(scenes / "bonsai")
     (copy / "images").mkdir(parents=True, exist_ok=True)
@@ -92,7 +103,7 @@ def spoil(scenes: Path, scene: str, copy: Path) -> Path:
     for index, photo in enumerate(photos):
         image = to_bytes(read_image(photo.path).image)
         if index in benchmark_split(len(photos), 9)[0][1::3]:
-            image = deform(image, random, 4)
+            image = deform(image, random, sigma)
             for other in random.choice(len(foreign), 3):
                 patch = to_bytes(read_image(foreign[other].path).resized(*image.shape[1::-1]).image)
                 image = paste(image, patch, random, 100)[0]

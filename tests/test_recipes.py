@@ -13,6 +13,7 @@ from covis.formats.scenes import find_photos
 from covis.geometry.camera import inside
 from covis.geometry.paths import look_at
 from covis.networks.depth import DepthModel
+from covis.splatting.backdrop import with_backdrop
 from covis.splatting.evidence import Evidence
 from covis.splatting.field import Field
 from covis.splatting.growth.copruning import CoPruning
@@ -23,6 +24,7 @@ from covis.splatting.start.clouds import sparse_cloud
 from covis.splatting.start.comap import ComapStart
 from covis.splatting.start.completion import complete_depths
 from covis.splatting.start.monocular import align_depth
+from covis.splatting.start.points import round_gaussians
 from covis.splatting.terms.proximity import Proximity, train_classifier
 from covis.stereo.builtin import BuiltinStereo
 
@@ -38,6 +40,13 @@ def evidence(scene):
     return Evidence(
         views, stereo.depths([stereo.encode(view.frame) for view in views], [view.camera for view in views])
     )
+
+
+@pytest.fixture(scope="module")
+def round_about(evidence):
+    places = [3 * np.array([np.cos(angle), -0.3, np.sin(angle)]) for angle in (0, 2.1, 4.2)]
+    ring = [look_at(camera_at(size=(160, 120)), place, np.zeros(3), np.array([0, 1.0, 0])) for place in places]
+    return replace(evidence, views=[View(v.frame, camera) for v, camera in zip(evidence.views, ring, strict=True)])
 
 
 def save_depth_model(folder, kind):
@@ -136,20 +145,25 @@ def test_the_proximity_loss_pulls_towards_the_cloud_with_the_papers_weights(evid
     assert Proximity(False, False).weights(crowded, 0, drawn).tolist() == [1, 1, 1, 0, 0]
 
 
-def test_pseudo_cameras_stay_near_the_training_ones(evidence):
+def test_pseudo_cameras_stay_near_the_training_ones(evidence, round_about):
     rng = np.random.default_rng(0)
     camera = pseudo_cameras(evidence)(rng)
     assert np.abs(camera.position).max() < 0.6
     assert camera.rotation.trace() > 2.98
-    places = [3 * np.array([np.cos(angle), -0.3, np.sin(angle)]) for angle in (0, 2.1, 4.2)]
-    ring = [look_at(camera_at(size=(160, 120)), place, np.zeros(3), np.array([0, 1.0, 0])) for place in places]
-    round_about = replace(
-        evidence, views=[View(view.frame, camera) for view, camera in zip(evidence.views, ring, strict=True)]
-    )
     camera = pseudo_cameras(round_about)(rng)
     np.testing.assert_allclose(camera.project(np.zeros(3))[0], [camera.cx, camera.cy], atol=1e-6)
     assert 2 < np.linalg.norm(camera.position) < 4
     assert camera.rotation[1, 1] > 0.9
+
+
+def test_the_backdrop_fills_every_direction_and_hides_nothing(evidence, round_about):
+    subject = round_gaussians(np.zeros((20, 3)), np.ones((20, 3)), np.full(20, 0.5), opacity=0.99)
+    assert with_backdrop(evidence, subject) is subject
+    finished = with_backdrop(round_about, subject)
+    for target in np.random.default_rng(0).normal(size=(6, 3)):
+        camera = look_at(round_about.cameras[0], round_about.cameras[0].position, 9 * target, np.array([0, 1.0, 0]))
+        assert covis.render(finished, camera).alpha.min() > 0.9
+    assert covis.render(finished, round_about.cameras[0]).colour[:, 60, 80].min() > 0.99
 
 
 def test_densification_clones_small_splits_large_and_deletes_faint(evidence):

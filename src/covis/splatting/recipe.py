@@ -81,3 +81,5 @@ class Recipe:
     terms: Sequence[Callable[[Evidence, Gaussians], Term]] = ()
     """Each is built from the evidence and the starting Gaussians."""
     growth: Sequence[Callable[[Evidence], Growth]] = ()
+    finish: Callable[[Evidence, Gaussians], Gaussians] | None = None
+    """Applied to the trained Gaussians."""

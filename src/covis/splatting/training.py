@@ -81,7 +81,8 @@ def train(
         journal.losses.append(photometric[0].item())
         if number % PERIOD == 0:
             keep(journal)
-    return fields[0].gaussians.map(lambda tensor: tensor.detach().cpu())
+    result = fields[0].gaussians.map(lambda tensor: tensor.detach().cpu())
+    return recipe.finish(evidence, result) if recipe.finish else result
 
 
 def _view_of_step(number: int, views: int, seed: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from covis.splatting.backdrop import with_backdrop
 from covis.splatting.evidence import Evidence
 from covis.splatting.growth.detail import Detail
 from covis.splatting.growth.fading import Fading
@@ -36,4 +37,5 @@ def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
             Fading(1.0 if "fading" in without else 1 - 0.03 / max(views, 3), faint=0.03),
             *([] if "detail" in without else [Detail(0.3, begins=0.38, rounds=4, most=110_000 + 6_000 * views)]),
         ],
+        finish=None if "edge-fill" in without else with_backdrop,
     )
