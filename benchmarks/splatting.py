@@ -58,9 +58,9 @@ def bonsai(run: Runs, counts: tuple[int, ...] = (12, 24), options: tuple[object,
     """3dgs gets at least the processor time that fast took: its length is raised until it does."""
     for views in counts:
         budget = run("bonsai", views, *options)["cpu"]
-        steps = round(budget * 14, -2)
+        steps = round(budget * (12 if views < 24 else 9), -2)
         while (taken := run("bonsai", views, *options, "--recipe", "3dgs", "--steps", int(steps))["cpu"]) < budget:
-            steps = round(steps * 1.15 * budget / taken, -2)
+            steps = round(steps * 1.05 * budget / taken, -2)
 
 
 def paper_ablation(run: Runs) -> None:

@@ -59,6 +59,8 @@ def test_exposure_is_evened_and_an_even_one_is_left_alone(tmp_path):
     evened = even_exposure(Evidence([views[0], dark, views[2]], depths)).views
     assert evened[0] is views[0] and evened[2] is views[2]
     assert (evened[1].frame.image - views[1].frame.image).abs().mean() < 0.005
+    shaded = covis.View(covis.as_frame("shaded", views[1].frame.image * 0.9), views[1].camera)
+    assert even_exposure(Evidence([views[0], shaded, views[2]], depths)).views[1] is shaded
 
 
 @pytest.fixture(scope="module")

@@ -14,12 +14,15 @@ from covis.splatting.evidence import Evidence
 _STRIDE = 4
 _DARK, _BRIGHT = 0.06, 0.94  # Beyond these a camera clips.
 _LEAST_PIXELS = 100
-_SLIGHT = 0.04  # Surfaces change about this much with the direction that they are seen from.
+_SURE = 0.18  # In a capture with one exposure, surfaces still change nearly this much with the direction of view.
+_SLIGHT = 0.04
 
 
 def even_exposure(evidence: Evidence) -> Evidence:
-    """The views, brought to the exposure and white balance of their median."""
+    """The views, brought to the exposure and white balance of their median, if the camera clearly changed them."""
     gains = torch.from_numpy(np.exp(-_log_exposures(evidence))).float()
+    if gains.log().abs().max() < _SURE:
+        return evidence
     views = [
         View(replace(view.frame, pixels=(view.frame.image * gain[:, None, None]).clamp(0, 1)), view.camera)
         if gain.log().abs().max() > _SLIGHT

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from covis.splatting.backdrop import with_backdrop
 from covis.splatting.evidence import Evidence
 from covis.splatting.growth.detail import Detail
@@ -14,11 +16,17 @@ from covis.splatting.terms.smoothness import DepthSmoothness
 
 def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
     views = min(len(evidence.views), 48)
+
+    def by_views(few: float, many: float) -> float:
+        """Many views hold the scene in place themselves, and need less restraint."""
+        return float(np.interp(views, (9, 24), (few, many)))
+
+    dropout = by_views(0.2, 0.1), by_views(max(0.36 - 0.02 * views, 0.2), 0.05)
     return Recipe(
         start=DenseStart(90_000 + 5_000 * views, "single-view" not in without, "edge-fill" not in without),
         steps=850 + 50 * views,
         rates={
-            "means": 0.6 * evidence.pixel_size,
+            "means": by_views(0.6, 0.28) * evidence.pixel_size,
             "log_scales": 0.04,
             "quaternions": 3e-3,
             "opacity_logits": 0.05,
@@ -29,11 +37,11 @@ def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
         sh_degree=1,
         sh_interval=0.3,
         coarse_share=0.35,
-        dropout=(0, 0) if "dropout" in without else (0.2, max(0.36 - 0.02 * views, 0.2)),
+        dropout=(0, 0) if "dropout" in without else dropout,
         random_background=True,
-        terms=[] if "smoothness" in without else [DepthSmoothness(0.3)],
+        terms=[] if "smoothness" in without else [DepthSmoothness(by_views(0.3, 0.1))],
         growth=[
-            SizeLimit(20),
+            SizeLimit(by_views(20, 60)),
             Fading(1.0 if "fading" in without else 1 - 0.03 / max(views, 3), faint=0.03),
             *([] if "detail" in without else [Detail(0.3, begins=0.38, rounds=4, most=110_000 + 6_000 * views)]),
         ],
