@@ -54,13 +54,12 @@ def published(run: Runs) -> None:
         run("fern", 3, "--recipe", recipe, "--lpips")
 
 
-def bonsai(run: Runs, counts: tuple[int, ...] = (12, 24), options: tuple[object, ...] = ()) -> None:
-    """3dgs gets at least the processor time that fast took: its length is raised until it does."""
-    for views in counts:
-        budget = run("bonsai", views, *options)["cpu"]
-        steps = round(budget * (12 if views < 24 else 9), -2)
-        while (taken := run("bonsai", views, *options, "--recipe", "3dgs", "--steps", int(steps))["cpu"]) < budget:
-            steps = round(steps * 1.05 * budget / taken, -2)
+def bonsai(run: Runs) -> None:
+    """The lengths give 3dgs about the time that fast takes, and then twice that."""
+    for views, lengths in {12: [2500], 24: [2600, 4100]}.items():
+        run("bonsai", views, "--lpips")
+        for steps in lengths:
+            run("bonsai", views, "--lpips", "--recipe", "3dgs", "--steps", steps)
 
 
 def paper_ablation(run: Runs) -> None:
@@ -84,8 +83,8 @@ def scale(run: Runs) -> None:
         run(copy, 3)
 
 
-def weighing(run: Runs, scenes: tuple[str, ...] = ("fern", "horns")) -> None:
-    for scene in scenes:
+def weighing(run: Runs) -> None:
+    for scene in ("fern", "horns"):
         clean = run(scene, 9, "--lpips")["psnr"]
         print(f"{scene}: {clean - run(scene, 9, '--weigh-consistency')['psnr']:.2f} dB lost on clean views")
         for kind, sigma in (("spoiled", 4), ("patched", 0))[: 2 if scene == "fern" else 1]:

@@ -22,7 +22,7 @@ from covis.runtime.errors import CovisError
 def save_video(path, images, rotation=0):
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate=10, options={"qmax": "2"})
-        stream.height, stream.width = images[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
         stream.set_display_rotation(rotation)
         for frame in [*(av.VideoFrame.from_ndarray(image, format="rgb24") for image in images), None]:
             container.mux(stream.encode(frame))

@@ -42,7 +42,7 @@ def test_a_folder_as_a_phone_leaves_it(tmp_path, run):
     for stray in (".DS_Store", "._1.JPG", "1.MOV"):
         (photos / stray).write_bytes(b"\0")
 
-    status, printed, notes = run("splat", photos, "--out", out, "--steps", 20, "--json")
+    status, printed, notes = run("splat", photos, "--out", out, "--steps", 150, "--json")
     metrics = json.loads(printed)
     assert (status, metrics["cameras"], metrics["unplaced"]) == (0, "recovered", ["cat.jpg"])
     assert "cat.jpg" in notes

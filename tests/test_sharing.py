@@ -35,7 +35,8 @@ def test_a_video_of_odd_size_is_ordinary_h264_and_shows_our_render(saved):
     result = covis.render_path("run", "a b/é.mp4", frames=6, fps=12)
     with av.open("a b/é.mp4") as video:
         stream = video.streams.video[0]
-        assert (stream.codec.name, stream.pix_fmt, stream.width, stream.height) == ("h264", "yuv420p", 162, 122)
+        codec = stream.codec_context
+        assert (codec.name, codec.pix_fmt, codec.width, codec.height) == ("h264", "yuv420p", 162, 122)
         assert (stream.average_rate, video.duration) == (12, 500_000)
     for frame, camera in zip(frames_of("a b/é.mp4"), result.cameras, strict=True):
         expected = picture(saved[0], camera)

@@ -21,8 +21,8 @@ def write_mp4(path: Path, pictures: Iterable[Picture], width: int, height: int, 
         av.open(str(temporary.resolve()), "w", "mp4", {"movflags": "+faststart"}) as file,
     ):
         stream = file.add_stream("libx264", rate=fps, options={"crf": "18", "preset": "veryfast"})
-        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
         codec, converter = stream.codec_context, VideoReformatter()
+        codec.width, codec.height, codec.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
         # Players guess the colours of an untagged video from its size.
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1

@@ -39,7 +39,8 @@ def read_video(path: Path, wanted: Container[int] | None = None, long_side: int 
     """Frames as a player shows them: upright. Only the `wanted` ones are converted, and no larger than `long_side`."""
     with reading(path, "a video"), _open(path) as container:
         stream = container.streams.video[0]
-        require_at_most(stream.width * stream.height, MAX_IMAGE_PIXELS, f"pixels in a frame of {path}")
+        codec = stream.codec_context
+        require_at_most(codec.width * codec.height, MAX_IMAGE_PIXELS, f"pixels in a frame of {path}")
         for index, frame in enumerate(container.decode(stream)):
             if wanted is None or index in wanted:
                 size: dict[str, Any] = {}
