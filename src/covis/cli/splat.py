@@ -35,7 +35,7 @@ def splat(
             model (sparse/0), transforms.json, poses_bounds.npy or a RealEstate10K .txt.
         out: The folder for scene.ply and the other results.
         views: Apply the benchmark split: train on this many views, and evaluate on every eighth image.
-        recipe: The training method. The published ones take twenty to fifty times as long as fast.
+        recipe: The training method. The published ones take thirty to sixty times as long as fast.
         host: The method that comapgs extends; corgs by default.
         without: Parts to switch off. Of fast: edge-fill (guessed content past the frames' edges), single-view,
             dropout, fading, smoothness, detail, exposure. Of comapgs: cleaning, multi-view, single-view, proximity,

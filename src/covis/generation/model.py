@@ -33,6 +33,7 @@ class MvLdm(nn.Module):
     @staticmethod
     def pretrained(weights: Path | None = None) -> "MvLdm":
         """The released Lightning checkpoint, from the hub or a path; or a model that `save` wrote, or its folder."""
+        diffusers()  # A missing extra is named before the long download.
         path = RELEASED.path(weights)
         if path.suffix == ".safetensors":
             architecture, tensors = _read_architecture(path), read_tensors(path)

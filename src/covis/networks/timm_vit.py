@@ -11,7 +11,7 @@ from covis.runtime.errors import CovisError, first_line, import_extra
 class TimmVit(nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
-        timm = import_extra("timm", "met3r", f"the features {name}")
+        timm = import_extra("timm", "met3r", f"the feature network {name}")
         try:
             with torch.random.fork_rng(devices=[]):
                 self.network = timm.create_model(name, pretrained=True, dynamic_img_size=True, num_classes=0)
