@@ -129,6 +129,9 @@ def test_two_processes_are_killed_and_resume_to_what_one_process_reaches(scenes,
             process.wait()
         steps = steps_saved()
         assert steps >= 3
+        (out / ".cut.model.safetensors").mkdir()  # As if the kill had come during a save.
+        (out / ".cut.model.safetensors" / ".tmp").touch()
+        (out / ".cut.checkpoint.pt").touch()
         _store, processes = launch(steps)  # Two more, as the autoencoder's were counted.
         assert [process.wait(600) for process in processes] == [0, 0]
     finally:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -15,7 +16,6 @@ from covis.generation.autoencoder import STABLE_DIFFUSION_SCALE, Autoencoder
 from covis.generation.denoiser import Denoiser, diffusers
 from covis.networks.weights import Published, load_into, read_lightning, read_tensors, under
 from covis.runtime.errors import CovisError, first_line, reading
-from covis.runtime.files import atomic_path
 
 FORMAT = 1
 RELEASED = Published("asimbluemoon/mvldm-1.0", file="*.ckpt", local_copy="pass a local copy with --weights")
@@ -99,8 +99,12 @@ class MvLdm(nn.Module):
 
     def save(self, path: Path) -> None:
         header = json.dumps({"format": FORMAT, "architecture": asdict(self.architecture)})
-        with atomic_path(path) as temporary:
-            save_file({name: t.contiguous() for name, t in self.state_dict().items()}, temporary, {"covis": header})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # safetensors has temporary files of its own. What a killed save leaves is known by this folder's name.
+        with TemporaryDirectory(f".{path.name}", ".", path.parent) as folder:
+            staged = Path(folder, path.name)
+            save_file({name: t.contiguous() for name, t in self.state_dict().items()}, staged, {"covis": header})
+            staged.replace(path)
 
 
 def _read_architecture(path: Path) -> Architecture:

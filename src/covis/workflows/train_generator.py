@@ -1,6 +1,7 @@
 """From posed scenes to a trained MV-LDM."""
 
 import logging
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -129,7 +130,9 @@ def train_generator(
             model = _first_model(start, scratch).at_size(size)
         progress = Progress(settings | adjustable)
     if accelerator.is_main_process:
-        for unfinished in (*out.glob(f".*.{MODEL}"), *out.glob(f".*.{CHECKPOINT}")):
+        for unfinished in out.glob(f".*.{MODEL}"):
+            shutil.rmtree(unfinished)
+        for unfinished in out.glob(f".*.{CHECKPOINT}"):
             unfinished.unlink()
     accelerator.wait_for_everyone()
 
