@@ -29,13 +29,13 @@ def _lengths(methods: list[MethodScore]) -> Iterator[str]:
 
 
 def _unscored(method: MethodScore) -> Iterator[str]:
-    still = [s.name for s in method.sequences if 2 * s.static > len(s.pairs)]
+    still = [s.name for s in method.sequences if s.mostly_static]
     advice = "Compare frames further apart with --gap."
     if method.score is None and still:
         yield f"{method.name} has no score: the view did not move in {method.static} of {method.pairs} pairs. {advice}"
     elif still:
         yield f"The mean of {method.name} leaves out {listed(still)}, where the view mostly stood still. {advice}"
-    if unmatched := [s.name for s in method.sequences if s.score is None and 2 * s.static <= len(s.pairs)]:
+    if unmatched := [s.name for s in method.sequences if s.score is None and not s.mostly_static]:
         yield f"The mean of {method.name} leaves out {listed(unmatched)}, where no pair was matched."
     if method.epipolar and method.epipolar.unmatched:
         yield (

@@ -108,6 +108,10 @@ class SequenceScore(Summary):
     outliers: list[str] | None
     """The frames that disagree with the rest. None unless all pairs were scored."""
 
+    @property
+    def mostly_static(self) -> bool:
+        return 2 * self.static > len(self.pairs)
+
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "pairs": [pair.to_dict() for pair in self.pairs]}
 

@@ -94,10 +94,10 @@ def _summarise(clip: Clip, pairs: list[PairScore], pairing: Pairing, header: Hea
     names = frame_names(clip, pairs)
     can_rank = pairing.mode == "all" and not header.higher_is_better
     outliers = [names[index] for index in find_outliers(pairs, len(names))] if can_rank else None
-    summary = Summary.of(clip.name, pairs, header)
-    if 2 * summary.static > len(pairs):
+    sequence = SequenceScore(**vars(Summary.of(clip.name, pairs, header)), pairs=pairs, frames=names, outliers=outliers)
+    if sequence.mostly_static:
         _log.warning(
-            f"{clip.name}: the view did not move in {summary.static} of {len(pairs)} pairs, so there is no score. "
+            f"{clip.name}: the view did not move in {sequence.static} of {len(pairs)} pairs, so there is no score. "
             "Compare frames further apart with --gap."
         )
-    return SequenceScore(**vars(summary), pairs=pairs, frames=names, outliers=outliers)
+    return sequence
