@@ -17,9 +17,9 @@ from spoiling import SIZE, deform, square
 
 import covis
 from covis.consistency.pairing import Pairing
-from covis.consistency.sed import Epipolar, median_distances
-from covis.formats.clips import find_clips
-from covis.formats.scenes import find_cameras
+from covis.data.clips import find_clips
+from covis.data.scenes import find_cameras
+from covis.evaluation.sed import Epipolar, median_distances
 from covis.workflows.observations import camera_entries
 
 _FRAMES = 7

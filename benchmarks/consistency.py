@@ -18,7 +18,7 @@ from spoiling import SIZE, blur, darken, deform, paste, real_pairs, square
 
 import covis
 from covis.consistency.results import PairScore
-from covis.formats.clips import find_clips
+from covis.data.clips import find_clips
 
 Pair = tuple[np.ndarray, np.ndarray]
 

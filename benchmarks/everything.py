@@ -18,14 +18,15 @@ import torch
 import tyro
 
 import covis
-from covis.formats.frames import to_bytes
 from covis.formats.images import list_images, read_image, write_image
 from covis.geometry.epipolar import PlaneParallax
+from covis.geometry.frame import to_bytes
+from covis.matching.texture import Texture
 from covis.quality.ssim import photometric_loss
-from covis.splatting.field import Field
+from covis.splatting.init.points import round_gaussians
+from covis.splatting.model import GaussianModel
 from covis.splatting.raster import render as raster
-from covis.splatting.start.points import round_gaussians
-from covis.stereo.sweep import SweepSettings, Texture, sweep
+from covis.stereo.sweep import SweepSettings, sweep
 
 Part = Literal["cold", "commands", "functions", "kernels"]
 Rows = Iterator[tuple[str, ...]]
@@ -131,7 +132,7 @@ def kernels(data: Path, work: Path) -> Rows:
             f"{amount / taken / 1e9 / limits[unit]:.0%}",
         )
 
-    count, lens, field = 100_000, camera(504, 378), Field(scene(100_000))
+    count, lens, field = 100_000, camera(504, 378), GaussianModel(scene(100_000))
     tables = tuple(map(raster._table, field.gaussians.tensors().values()))
     gains, packed = np.ones((count, 1), np.float32), raster.pack_lens(lens, 0.1, 1)
     screen, gradients = np.empty((count, 10), np.float32), tuple(map(np.empty_like, tables))

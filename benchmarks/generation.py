@@ -24,7 +24,7 @@ import tyro
 from scipy.spatial.transform import Rotation
 
 import covis
-from covis.formats.colmap import write_colmap
+from covis.formats.cameras.colmap import write_colmap
 from covis.formats.images import write_image
 from covis.generation.architecture import ARCHITECTURES
 from covis.generation.diffusion import denoise

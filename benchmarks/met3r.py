@@ -16,7 +16,7 @@ import tyro
 from spoiling import blur, square
 
 import covis
-from covis.formats.clips import find_clips
+from covis.data.clips import find_clips
 from covis.formats.images import write_image
 
 TESTS = Path(__file__).parents[1] / "tests"

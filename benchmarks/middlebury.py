@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 import tyro
 
-from covis.formats.frames import to_bytes
 from covis.formats.images import read_image
 from covis.geometry.camera import Camera, pixel_centres
+from covis.geometry.frame import to_bytes
 from covis.geometry.sampling import distance
 from covis.stereo.builtin import BuiltinStereo
 

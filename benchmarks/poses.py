@@ -12,8 +12,8 @@ import tyro
 from scipy.spatial.transform import Rotation
 
 import covis
-from covis.formats.scenes import Photo, find_photos, read_cameras
-from covis.splatting.selection import benchmark_split
+from covis.data.scenes import Photo, find_photos, read_cameras
+from covis.data.splits import benchmark_split
 from covis.workflows.evaluation import evaluate, quality_measures
 
 Part = Literal["phone", "rotations"]

@@ -22,8 +22,8 @@ import tyro
 from PIL import Image
 
 import covis
-from covis.formats.frames import to_bytes
 from covis.formats.splats.files import SPLAT_ENDINGS
+from covis.geometry.frame import to_bytes
 from covis.quality.psnr import psnr
 from covis.workflows.saved import open_scene
 

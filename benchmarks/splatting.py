@@ -15,10 +15,10 @@ import numpy as np
 import tyro
 from spoiling import deform, paste
 
-from covis.formats.frames import to_bytes
+from covis.data.scenes import find_photos
+from covis.data.splits import benchmark_split
 from covis.formats.images import read_image, write_image
-from covis.formats.scenes import find_photos
-from covis.splatting.selection import benchmark_split
+from covis.geometry.frame import to_bytes
 
 Part = Literal["llff", "published", "bonsai", "paper-ablation", "fast-ablation", "scale", "weighing"]
 

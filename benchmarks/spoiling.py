@@ -6,10 +6,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from covis.formats.clips import find_clips
-from covis.formats.frames import Frame, to_bytes
+from covis.data.clips import find_clips
 from covis.formats.images import list_images, read_image
 from covis.geometry.camera import pixel_centres
+from covis.geometry.frame import Frame, to_bytes
 
 SIZE = 256
 PATCH = 48

@@ -16,10 +16,10 @@ import torch
 import tyro
 
 import covis
-from covis.formats.scenes import find_photos
-from covis.splatting.evidence import Evidence
+from covis.data.scenes import find_photos
 from covis.splatting.recipes.fast import fast
 from covis.splatting.training import train
+from covis.splatting.training_data import TrainingData
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import posed_depths
 
@@ -27,13 +27,13 @@ from covis.stereo.interface import posed_depths
 def main(data: tyro.conf.Positional[Path]) -> None:
     photos = find_photos(data / "scenes" / "fern")
     views = [photos[index].load(800) for index in (1, 10, 19)]
-    evidence = Evidence(views, posed_depths(BuiltinStereo(), views))
-    recipe = fast(evidence, without=())
-    cloud = recipe.start(evidence)
+    training_data = TrainingData(views, posed_depths(BuiltinStereo(), views))
+    recipe = fast(training_data, without=())
+    cloud = recipe.init(training_data)
     cloud = cloud.map(lambda tensor: tensor[torch.linspace(0, len(cloud) - 1, 73_000).long()])
     ticks: list[float] = []
     with covis.report_progress(lambda task, done, total: ticks.append(time.perf_counter())):
-        trained = train(evidence, replace(recipe, start=lambda _: cloud, steps=300, coarse_share=0, growth=()))
+        trained = train(training_data, replace(recipe, init=lambda _: cloud, steps=300, coarse_share=0, strategies=()))
     times = 1000 * np.diff(ticks)
     print(f"step: {np.median(times[5:35]):.1f} ms at the start, {np.median(times[-50:]):.1f} ms after 300 steps")
     began = time.perf_counter()

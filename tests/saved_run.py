@@ -7,10 +7,10 @@ from scipy.spatial.transform import Rotation
 from synthetic import camera_at, photograph
 
 import covis
-from covis.formats.colmap import write_colmap
-from covis.formats.frames import to_bytes
+from covis.formats.cameras.colmap import write_colmap
 from covis.formats.images import write_image
 from covis.geometry.camera import Camera, pixel_centres
+from covis.geometry.frame import to_bytes
 from covis.geometry.gaussians import SH_DC
 
 NAMES = "1 &amp; é.png", "2.png", "10.png"

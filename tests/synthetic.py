@@ -8,7 +8,7 @@ import skimage.data
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from covis.formats.colmap import write_colmap
+from covis.formats.cameras.colmap import write_colmap
 from covis.geometry.camera import Camera, pixel_centres
 
 

@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 from synthetic import save_scene
 
 from covis import CovisError
-from covis.formats.colmap import load_pycolmap, read_colmap
-from covis.formats.scenes import find_cameras, find_photos, read_cameras
+from covis.data.scenes import find_cameras, find_photos, read_cameras
+from covis.formats.cameras.colmap import load_pycolmap, read_colmap
 
 KINDS = ["binary", "text", "transforms", "re10k", "llff"]
 

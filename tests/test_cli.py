@@ -11,7 +11,20 @@ from synthetic import save_frames, save_scene, walk
 import covis
 from covis.networks import weights
 
-LAYERS = "runtime|geometry|formats networks|stereo quality|consistency splatting generation|report|workflows|cli"
+LAYERS = [
+    "options",
+    "runtime",
+    "geometry",
+    "formats networks",
+    "data",
+    "matching quality",
+    "sfm stereo",
+    "consistency splatting generation",
+    "evaluation",
+    "report",
+    "workflows",
+    "cli",
+]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +86,7 @@ def test_the_demo(tmp_path):
 
 
 def test_imports_run_one_way():
-    rows = {package: row for row, line in enumerate(LAYERS.split("|")) for package in line.split()}
+    rows = {package: row for row, line in enumerate(LAYERS) for package in line.split()}
     root = Path(covis.__file__).parent
     for path in root.glob("*/**/*.py"):
         own = path.relative_to(root).parts[0]

@@ -21,11 +21,12 @@ from scipy.stats import bootstrap
 from synthetic import camera_at, photograph, save_frames
 
 import covis
-from covis.consistency.ranking import MethodScore, bootstrap_interval, ranked
 from covis.consistency.results import Header, PairScore, SequenceScore, Summary
-from covis.formats.colmap import write_colmap
-from covis.formats.methods import find_sequences
-from covis.workflows.comparing import measuring, team
+from covis.data.methods import find_sequences
+from covis.evaluation import distributed
+from covis.evaluation.ranking import MethodScore, bootstrap_interval, ranked
+from covis.formats.cameras.colmap import write_colmap
+from covis.workflows.comparing import measuring
 
 SIZE = 96
 HEADER = Header("rigid", 1, 256, "builtin", "dino16", None, "cosine", False, False, 1.0)
@@ -69,13 +70,13 @@ def root(tmp_path):
 @pytest.fixture
 def scored(monkeypatch):
     """The labels of the sequences that are scored, and not taken from the cache."""
-    labels, original = [], measuring.Bench._score
+    labels, original = [], measuring.Evaluator._score
 
     def spy(self, label, clip):
         labels.append(label)
         return original(self, label, clip)
 
-    monkeypatch.setattr(measuring.Bench, "_score", spy)
+    monkeypatch.setattr(measuring.Evaluator, "_score", spy)
     return labels
 
 
@@ -286,7 +287,7 @@ def test_the_interval_is_a_percentile_bootstrap():
 
 def test_each_job_is_worked_once_and_a_dead_process_is_relieved(monkeypatch):
     for name, value in (("_BEAT", 0.01), ("_POLL", 0.01), ("_SILENT_POLLS", 50)):
-        monkeypatch.setattr(team, name, value)
+        monkeypatch.setattr(distributed, name, value)
     store, jobs, worked = dist.HashStore(), list("abcdef"), []
     store.set("owner/c", "dead")
 
@@ -296,7 +297,7 @@ def test_each_job_is_worked_once_and_a_dead_process_is_relieved(monkeypatch):
         return jobs[index].upper()
 
     with ThreadPoolExecutor() as pool:
-        answers = list(pool.map(lambda _: team.share_through(store, jobs, work), range(3)))
+        answers = list(pool.map(lambda _: distributed.share_through(store, jobs, work), range(3)))
     assert answers == [list("ABCDEF")] * 3 and sorted(worked) == list(range(6))
 
 

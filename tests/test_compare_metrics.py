@@ -12,11 +12,11 @@ from scipy.spatial.transform import Rotation
 from synthetic import camera_at, photograph, walk
 
 import covis
-from covis.consistency import sed
 from covis.consistency.pairing import Pairing
-from covis.formats.clips import find_clips
-from covis.formats.colmap import load_pycolmap
-from covis.formats.scenes import read_cameras
+from covis.data.clips import find_clips
+from covis.data.scenes import read_cameras
+from covis.evaluation import sed
+from covis.formats.cameras.colmap import load_pycolmap
 from covis.geometry.camera import pixel_centres
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance
 from covis.quality import distributions

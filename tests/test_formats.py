@@ -8,13 +8,13 @@ from PIL import Image
 from synthetic import camera_at, photograph, save_frames, save_scene, walk
 from test_raster import random_scene
 
-from covis.formats.clips import find_clips
-from covis.formats.colmap import read_colmap
-from covis.formats.frames import as_frame, to_bytes
+from covis.data.clips import find_clips
+from covis.data.scenes import find_photos
+from covis.formats.cameras.colmap import read_colmap
 from covis.formats.images import read_image
-from covis.formats.ply import read_ply, write_ply
-from covis.formats.scenes import find_photos
+from covis.formats.splats.ply import read_ply, write_ply
 from covis.geometry.camera import pixel_centres
+from covis.geometry.frame import as_frame, to_bytes
 from covis.geometry.sampling import sample
 from covis.runtime.errors import CovisError
 

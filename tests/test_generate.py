@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from synthetic import camera_at, photograph, save_scene
 
 import covis
-from covis.formats.scenes import find_photos, read_cameras
+from covis.data.scenes import find_photos, read_cameras
 from covis.generation import sampling
 from covis.generation.architecture import ARCHITECTURES
 from covis.generation.framing import square_camera, square_pixels

@@ -17,7 +17,7 @@ from test_generate import save_chunks
 import covis
 from covis.generation.architecture import ARCHITECTURES
 from covis.generation.batches import Batches
-from covis.generation.footage import find_footage
+from covis.generation.datasets import find_training_scenes
 from covis.generation.model import MvLdm
 from covis.generation.training import Schedule
 
@@ -38,7 +38,7 @@ def assert_same_weights(first, second, tolerance=0.0):
 
 def test_batches_follow_the_recipe(tmp_path):
     save_chunks(tmp_path / "train", {"short": 50, "long": 200})
-    batches = Batches(find_footage([tmp_path], None), replace(ARCHITECTURES["small"], size=16), 1, 0)
+    batches = Batches(find_training_scenes([tmp_path], None), replace(ARCHITECTURES["small"], size=16), 1, 0)
     kinds, gaps = Counter(), []
     for number in range(400):
         batch = batches.draw(number)

@@ -262,7 +262,7 @@ def test_mast3r_as_a_stereo_gives_warps_depths_and_poses(monkeypatch):
 def test_splatting_runs_on_mast3rs_matches(tmp_path, monkeypatch):
     scene = save_scene(tmp_path / "scene")
     monkeypatch.setattr("covis.stereo.mast3r._LONG_SIDE", 192)
-    network = PerfectNetwork([covis.formats.scenes.find_photos(scene)[index].camera for index in (1, 5, 9)])
+    network = PerfectNetwork([covis.data.scenes.find_photos(scene)[index].camera for index in (1, 5, 9)])
     network.to = lambda device: network
     monkeypatch.setattr(Mast3r, "pretrained", lambda *arguments, **options: network)
     metrics = covis.splat(scene, tmp_path / "out", views=3, stereo="mast3r", recipe="comapgs", steps=100).metrics

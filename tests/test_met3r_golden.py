@@ -23,7 +23,7 @@ from covis.consistency.distances import plain
 from covis.consistency.features.upsampled import UpsampledTokens
 from covis.consistency.filters import resize
 from covis.consistency.point_render import Raster, draw_points, estimate_focal
-from covis.formats.frames import as_frame
+from covis.geometry.frame import as_frame
 from covis.networks.dino import Dino
 from covis.networks.mast3r import Mast3r, PointMap
 from covis.networks.transformer import Linear

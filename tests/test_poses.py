@@ -9,11 +9,11 @@ from synthetic import camera_at, photograph, save_frames
 from test_formats import save_video
 
 import covis
-from covis.formats.colmap import read_colmap
+from covis.data.scenes import find_photos
+from covis.data.splits import benchmark_split
+from covis.formats.cameras.colmap import read_colmap
 from covis.formats.images import read_image
-from covis.formats.scenes import find_photos
-from covis.splatting.selection import benchmark_split
-from covis.stereo.poses.key_frames import key_frames
+from covis.matching.key_frames import key_frames
 from covis.workflows import placing
 
 CAMERAS = [camera_at(x=x, y=x * x / 3, yaw=12 * x, size=(320, 240)) for x in (-0.6, -0.2, 0.2, 0.6)]

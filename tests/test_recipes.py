@@ -8,24 +8,24 @@ from synthetic import camera_at, save_scene
 from test_raster import random_scene
 
 import covis
-from covis.formats.posed import View
-from covis.formats.scenes import find_photos
+from covis.data.scenes import find_photos
 from covis.geometry.camera import inside
 from covis.geometry.paths import look_at
+from covis.geometry.view import View
 from covis.networks.depth import DepthModel
 from covis.splatting.backdrop import with_backdrop
-from covis.splatting.evidence import Evidence
-from covis.splatting.field import Field
-from covis.splatting.growth.copruning import CoPruning
-from covis.splatting.growth.densification import Densification
+from covis.splatting.init.clouds import sparse_cloud
+from covis.splatting.init.comap import ComapInit
+from covis.splatting.init.completion import complete_depths
+from covis.splatting.init.monocular import align_depth
+from covis.splatting.init.points import round_gaussians
+from covis.splatting.losses.proximity import Proximity, train_classifier
+from covis.splatting.model import GaussianModel
 from covis.splatting.pseudo import pseudo_cameras
 from covis.splatting.recipe import Step
-from covis.splatting.start.clouds import sparse_cloud
-from covis.splatting.start.comap import ComapStart
-from covis.splatting.start.completion import complete_depths
-from covis.splatting.start.monocular import align_depth
-from covis.splatting.start.points import round_gaussians
-from covis.splatting.terms.proximity import Proximity, train_classifier
+from covis.splatting.strategies.copruning import CoPruning
+from covis.splatting.strategies.densification import Densification
+from covis.splatting.training_data import TrainingData
 from covis.stereo.builtin import BuiltinStereo
 
 
@@ -35,18 +35,20 @@ def scene(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def evidence(scene):
+def training_data(scene):
     views, stereo = [photo.load(800) for photo in find_photos(scene)[::4]], BuiltinStereo()
-    return Evidence(
+    return TrainingData(
         views, stereo.depths([stereo.encode(view.frame) for view in views], [view.camera for view in views])
     )
 
 
 @pytest.fixture(scope="module")
-def round_about(evidence):
+def round_about(training_data):
     places = [3 * np.array([np.cos(angle), -0.3, np.sin(angle)]) for angle in (0, 2.1, 4.2)]
     ring = [look_at(camera_at(size=(160, 120)), place, np.zeros(3), np.array([0, 1.0, 0])) for place in places]
-    return replace(evidence, views=[View(v.frame, camera) for v, camera in zip(evidence.views, ring, strict=True)])
+    return replace(
+        training_data, views=[View(v.frame, camera) for v, camera in zip(training_data.views, ring, strict=True)]
+    )
 
 
 def save_depth_model(folder, kind):
@@ -102,52 +104,52 @@ def test_alignment_recovers_middleburys_depth_from_an_unknown_scale_and_shift(re
     assert align_depth(-predicted, relative, measured) is None
 
 
-def test_a_depth_model_fills_only_what_stereo_left(evidence):
+def test_a_depth_model_fills_only_what_stereo_left(training_data):
     class Ramp:
         relative = False
 
         def __call__(self, image):
-            return torch.from_numpy(np.nan_to_num(evidence.depths[0].depth, nan=7.0) * 3 + 1)
+            return torch.from_numpy(np.nan_to_num(training_data.depths[0].depth, nan=7.0) * 3 + 1)
 
-    measured, filled = evidence.depths[0].depth, complete_depths(replace(evidence, depth_model=Ramp()))[0]
+    measured, filled = training_data.depths[0].depth, complete_depths(replace(training_data, depth_model=Ramp()))[0]
     np.testing.assert_allclose(filled, np.nan_to_num(measured, nan=7.0), rtol=1e-3)
 
 
-def test_each_part_of_the_comap_start_adds_points(evidence):
-    sparse, multi, full = (ComapStart(*parts)(evidence) for parts in ((False, False), (True, False), (True, True)))
-    assert len(sparse) == len(sparse_cloud(evidence).points) < len(multi) / 3
+def test_each_part_of_the_comap_start_adds_points(training_data):
+    sparse, multi, full = (ComapInit(*parts)(training_data) for parts in ((False, False), (True, False), (True, True)))
+    assert len(sparse) == len(sparse_cloud(training_data).points) < len(multi) / 3
     added = multi.means[len(sparse) :].double()
-    assert torch.cdist(added, sparse.means.double()).min() > 0.999 * evidence.pixel_size
-    lone = evidence.covisibility[0] == 0
+    assert torch.cdist(added, sparse.means.double()).min() > 0.999 * training_data.pixel_size
+    lone = training_data.covisibility[0] == 0
 
     def in_lone_regions(gaussians):
-        pixels = evidence.cameras[0].project(gaussians.means.numpy())[0]
+        pixels = training_data.cameras[0].project(gaussians.means.numpy())[0]
         columns, rows = pixels[inside(pixels, *lone.shape)].astype(int).T
         return lone[rows, columns].sum()
 
     assert in_lone_regions(full) - in_lone_regions(multi) > 0.6 * lone.sum() / 9
 
 
-def test_the_proximity_loss_pulls_towards_the_cloud_with_the_papers_weights(evidence):
-    start = ComapStart()(evidence)
+def test_the_proximity_loss_pulls_towards_the_cloud_with_the_papers_weights(training_data):
+    start = ComapInit()(training_data)
     nearness = train_classifier(start.means)
     floaters = (start.means[::20] * torch.tensor([1, 1, 0]) + torch.tensor([0, 0, 4.0])).requires_grad_()
     assert nearness(start.means).mean() > 0.85
     assert nearness(floaters).mean() < 0.2
 
-    camera, counts = evidence.cameras[0], evidence.covisibility[0]
+    camera, counts = training_data.cameras[0], training_data.covisibility[0]
     pixels = np.array([*(np.argwhere(counts == n)[0][::-1] + 0.5 for n in range(3)), [-9, 5], [80, 60]])
     means = torch.from_numpy(camera.unproject(pixels, np.array([4, 4, 4, 4, -4.0]))).float()
     drawn = covis.render(replace(start.map(lambda tensor: tensor[:5]), means=means), camera)
-    crowded = replace(evidence)
+    crowded = replace(training_data)
     vars(crowded)["scene_score"] = 0.85
     assert Proximity().weights(crowded, 0, drawn).tolist() == pytest.approx([1, 1 / 2, 1 / 3, 0.5, 0.5])
     assert Proximity(False, False).weights(crowded, 0, drawn).tolist() == [1, 1, 1, 0, 0]
 
 
-def test_pseudo_cameras_stay_near_the_training_ones(evidence, round_about):
+def test_pseudo_cameras_stay_near_the_training_ones(training_data, round_about):
     rng = np.random.default_rng(0)
-    camera = pseudo_cameras(evidence)(rng)
+    camera = pseudo_cameras(training_data)(rng)
     assert np.abs(camera.position).max() < 0.6
     assert camera.rotation.trace() > 2.98
     camera = pseudo_cameras(round_about)(rng)
@@ -156,9 +158,9 @@ def test_pseudo_cameras_stay_near_the_training_ones(evidence, round_about):
     assert camera.rotation[1, 1] > 0.9
 
 
-def test_the_backdrop_fills_every_direction_and_hides_nothing(evidence, round_about):
+def test_the_backdrop_fills_every_direction_and_hides_nothing(training_data, round_about):
     subject = round_gaussians(np.zeros((20, 3)), np.ones((20, 3)), np.full(20, 0.5), opacity=0.99)
-    assert with_backdrop(evidence, subject) is subject
+    assert with_backdrop(training_data, subject) is subject
     finished = with_backdrop(round_about, subject)
     for target in np.random.default_rng(0).normal(size=(6, 3)):
         camera = look_at(round_about.cameras[0], round_about.cameras[0].position, 9 * target, np.array([0, 1.0, 0]))
@@ -166,11 +168,11 @@ def test_the_backdrop_fills_every_direction_and_hides_nothing(evidence, round_ab
     assert covis.render(finished, round_about.cameras[0]).colour[:, 60, 80].min() > 0.99
 
 
-def test_densification_clones_small_splits_large_and_deletes_faint(evidence):
+def test_densification_clones_small_splits_large_and_deletes_faint(training_data):
     gaussians = random_scene(0)[0].map(lambda tensor: tensor[:4])
-    sizes = torch.tensor([0.005, 0.05, 0.05, 0.05]) * evidence.extent
+    sizes = torch.tensor([0.005, 0.05, 0.05, 0.05]) * training_data.extent
     means = torch.tensor([[0, 0, 3.0]]).repeat(4, 1)
-    field = Field(
+    model = GaussianModel(
         replace(
             gaussians,
             means=means,
@@ -178,26 +180,28 @@ def test_densification_clones_small_splits_large_and_deletes_faint(evidence):
             opacity_logits=torch.tensor([0, 0, 0, -6.0]),
         )
     )
-    step = Step(600, 10_000, 0, evidence.views[0], [field], 0, None, np.random.default_rng(0))
-    step.renderings = [step.render(field, step.view.camera)]
-    strategy = Densification(5e-4, begins=0.05, ends=1, first_reset=0.2, reset_cap=0.05)(evidence)
+    step = Step(600, 10_000, 0, training_data.views[0], [model], 0, None, np.random.default_rng(0))
+    step.renderings = [step.render(model, step.view.camera)]
+    strategy = Densification(5e-4, begins=0.05, ends=1, first_reset=0.2, reset_cap=0.05)(training_data)
     strategy.before_backward(step)
     (step.renderings[0].screen[:, 0] @ torch.tensor([6e-4, 6e-4, 4e-4, 0]) / 80).backward()
     with torch.no_grad():
         strategy.after_update(step)
-    found = (field.gaussians.log_scales[:, 0].exp() / evidence.extent).sort().values
+    found = (model.gaussians.log_scales[:, 0].exp() / training_data.extent).sort().values
     assert found.tolist() == pytest.approx([0.005, 0.005, 0.05 / 1.6, 0.05 / 1.6, 0.05])
 
 
-def test_copruning_removes_what_the_other_field_lacks(evidence):
+def test_copruning_removes_what_the_other_field_lacks(training_data):
     gaussians = random_scene(0)[0]
-    fields = [
-        Field(gaussians),
-        Field(replace(gaussians, means=torch.cat([gaussians.means[:1] + 99, gaussians.means[1:]]))),
+    models = [
+        GaussianModel(gaussians),
+        GaussianModel(replace(gaussians, means=torch.cat([gaussians.means[:1] + 99, gaussians.means[1:]]))),
     ]
     with torch.no_grad():
-        CoPruning(1e-3, 0.1)(evidence).after_update(Step(1000, 10_000, 0, evidence.views[0], fields, 0, None, None))
-    assert all(torch.equal(field.gaussians.means, gaussians.means[1:]) for field in fields)
+        CoPruning(1e-3, 0.1)(training_data).after_update(
+            Step(1000, 10_000, 0, training_data.views[0], models, 0, None, None)
+        )
+    assert all(torch.equal(model.gaussians.means, gaussians.means[1:]) for model in models)
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ from PIL import Image
 from synthetic import save_scene
 
 import covis
-from covis.formats.scenes import find_photos
+from covis.data.scenes import find_photos
 from covis.geometry.camera import pixel_centres
 from covis.geometry.sampling import sample
-from covis.splatting.evidence import Evidence
 from covis.splatting.exposure import even_exposure
+from covis.splatting.training_data import TrainingData
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import posed_depths
 from covis.workflows.weighing import weigh
@@ -56,11 +56,11 @@ def test_exposure_is_evened_and_an_even_one_is_left_alone(tmp_path):
     views = [photo.load(800) for photo in find_photos(save_scene(tmp_path, count=3))]
     depths, gains = posed_depths(BuiltinStereo(), views), torch.tensor([0.7, 0.75, 0.8])[:, None, None]
     dark = covis.View(covis.as_frame("dark", views[1].frame.image * gains), views[1].camera)
-    evened = even_exposure(Evidence([views[0], dark, views[2]], depths)).views
+    evened = even_exposure(TrainingData([views[0], dark, views[2]], depths)).views
     assert evened[0] is views[0] and evened[2] is views[2]
     assert (evened[1].frame.image - views[1].frame.image).abs().mean() < 0.005
     shaded = covis.View(covis.as_frame("shaded", views[1].frame.image * 0.9), views[1].camera)
-    assert even_exposure(Evidence([views[0], shaded, views[2]], depths)).views[1] is shaded
+    assert even_exposure(TrainingData([views[0], shaded, views[2]], depths)).views[1] is shaded
 
 
 @pytest.fixture(scope="module")

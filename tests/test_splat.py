@@ -8,10 +8,10 @@ from synthetic import camera_at, photograph, save_scene
 from test_raster import random_scene
 
 import covis
-from covis.formats.colmap import read_colmap
-from covis.formats.frames import to_bytes
-from covis.splatting.field import Field
-from covis.splatting.selection import benchmark_split, key_views
+from covis.data.splits import benchmark_split, key_views
+from covis.formats.cameras.colmap import read_colmap
+from covis.geometry.frame import to_bytes
+from covis.splatting.model import GaussianModel
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_earlier_results_are_kept(built):
 def test_editing_a_field_keeps_the_momentum_of_what_stays():
     gaussians, _ = random_scene(0)
     rates = dict.fromkeys(gaussians.tensors(), 0.01)
-    plain, edited = Field(gaussians), Field(gaussians)
+    plain, edited = GaussianModel(gaussians), GaussianModel(gaussians)
     keep = torch.arange(len(gaussians)) % 2 == 0
     for step in range(3):
         for field in (plain, edited):

@@ -6,14 +6,14 @@ import pytest
 import skimage.data
 from synthetic import camera_at, photograph
 
-from covis.formats.frames import as_frame
 from covis.geometry.camera import inside, pixel_centres
 from covis.geometry.epipolar import PlaneParallax, cross_matrix
+from covis.geometry.frame import as_frame
 from covis.geometry.sampling import distance, sample
+from covis.matching.outlines import fit_to_outlines, outline_misfit
 from covis.runtime.errors import CovisError
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.filling import smooth
-from covis.stereo.outlines import fit_to_outlines, outline_misfit
 
 stereo = BuiltinStereo()
 

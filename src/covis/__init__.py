@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from covis.consistency.met3r import MEt3R as MEt3R
     from covis.consistency.module import Consistency as Consistency
     from covis.consistency.torchmetric import ConsistencyMetric as ConsistencyMetric
-    from covis.formats.frames import as_frame as as_frame
-    from covis.formats.ply import read_ply as read_ply
-    from covis.formats.ply import write_ply as write_ply
-    from covis.formats.posed import View as View
     from covis.formats.splats.files import read_splat as read_splat
     from covis.formats.splats.files import write_splat as write_splat
+    from covis.formats.splats.ply import read_ply as read_ply
+    from covis.formats.splats.ply import write_ply as write_ply
     from covis.geometry.camera import Camera as Camera
+    from covis.geometry.frame import as_frame as as_frame
     from covis.geometry.gaussians import Gaussians as Gaussians
+    from covis.geometry.view import View as View
     from covis.runtime.errors import CovisError as CovisError
     from covis.runtime.progress import report_progress as report_progress
     from covis.splatting.raster.render import render as render
@@ -36,13 +36,13 @@ _HOMES = {
     "CovisError": "runtime.errors",
     "Gaussians": "geometry.gaussians",
     "MEt3R": "consistency.met3r",
-    "View": "formats.posed",
-    "as_frame": "formats.frames",
+    "View": "geometry.view",
+    "as_frame": "geometry.frame",
     "compare": "workflows.compare",
     "demo": "workflows.demo",
     "export": "workflows.export",
     "generate": "workflows.generate",
-    "read_ply": "formats.ply",
+    "read_ply": "formats.splats.ply",
     "read_splat": "formats.splats.files",
     "render": "splatting.raster.render",
     "render_path": "workflows.render",
@@ -51,7 +51,7 @@ _HOMES = {
     "splat": "workflows.splat",
     "train_generator": "workflows.train_generator",
     "view": "workflows.view",
-    "write_ply": "formats.ply",
+    "write_ply": "formats.splats.ply",
     "write_splat": "formats.splats.files",
 }
 __all__ = list(_HOMES)

@@ -70,10 +70,10 @@ def compare(
     from rich.text import Text
 
     from covis.cli.terminal import terminal
+    from covis.evaluation.distributed import is_leader
     from covis.report.ranking_table import ranking_table
     from covis.runtime.files import to_json
     from covis.workflows import compare as workflow
-    from covis.workflows.comparing.team import is_leader
 
     with terminal() if is_leader() else nullcontext():
         result = workflow.compare(**options, sed=not no_sed)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import torch
 
-from covis.formats.frames import Frame
+from covis.geometry.frame import Frame
 
 _PLAIN = 3 / 255
 _BORDER_SHARE = 0.4

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from covis.consistency.results import ErrorMap
 from covis.geometry.camera import Camera
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance
-from covis.stereo.keypoints import Keypoints, mutual_matches
+from covis.matching.keypoints import Keypoints, mutual_matches
 
 _SURE, _LIKELY = 0.6, 0.3  # Errors at which a region is blamed, and to which it then grows.
 _SPECK, _FRINGE = 9, 13  # In pixels. Error maps blur a region's corners away, so the fringe is wide.

@@ -13,7 +13,7 @@ from covis.consistency.method import Method
 from covis.consistency.observation import Observation
 from covis.consistency.point_render import Raster
 from covis.consistency.scorer import Scorer
-from covis.formats.frames import as_frame
+from covis.geometry.frame import as_frame
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_SCORE_PIXELS, MIN_SIDE, require_at_least, require_at_most
 

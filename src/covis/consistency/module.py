@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from covis.consistency.method import Method
 from covis.consistency.observation import Observation
 from covis.consistency.scorer import Scorer
-from covis.formats.frames import as_frame
 from covis.geometry.camera import Camera
+from covis.geometry.frame import as_frame
 from covis.runtime.errors import CovisError
 from covis.stereo.interface import Status
 

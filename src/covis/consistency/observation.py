@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
-from covis.formats.frames import Frame
-from covis.formats.posed import View
 from covis.geometry.camera import Camera
+from covis.geometry.frame import Frame
+from covis.geometry.view import View
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_SCORE_PIXELS, require_at_most
 

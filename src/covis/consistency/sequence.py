@@ -8,7 +8,7 @@ from covis.consistency.observation import Observation
 from covis.consistency.pairing import Pairing
 from covis.consistency.results import PairScore
 from covis.consistency.scorer import Scorer
-from covis.formats.frames import Frame
+from covis.geometry.frame import Frame
 from covis.runtime.device import WORKERS, threaded_map
 
 Scored = tuple[PairScore, tuple[Frame, Frame]]

@@ -10,10 +10,10 @@ import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
+from covis.formats.cameras.re10k import normalised_camera
 from covis.formats.images import read_packed_image
-from covis.formats.posed import View
-from covis.formats.re10k import normalised_camera
 from covis.geometry.camera import Camera
+from covis.geometry.view import View
 from covis.runtime.errors import CovisError, reading
 
 

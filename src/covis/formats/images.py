@@ -13,7 +13,7 @@ import pi_heif
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps, ImageSequence
 
-from covis.formats.frames import Frame, as_frame
+from covis.geometry.frame import Frame, as_frame
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.files import atomic_path
 from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most

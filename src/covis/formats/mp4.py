@@ -6,15 +6,13 @@ from pathlib import Path
 import av
 import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
-from jaxtyping import UInt8
 
+from covis.geometry.arrays import RgbImage
 from covis.runtime.device import threaded_map
 from covis.runtime.files import atomic_path
 
-Picture = UInt8[np.ndarray, "height width 3"]
 
-
-def write_mp4(path: Path, pictures: Iterable[Picture], width: int, height: int, fps: int) -> None:
+def write_mp4(path: Path, pictures: Iterable[RgbImage], width: int, height: int, fps: int) -> None:
     """Encodes on other threads while `pictures` are made. An odd side gains a copy of its last row or column."""
     with (
         atomic_path(path) as temporary,
@@ -28,7 +26,7 @@ def write_mp4(path: Path, pictures: Iterable[Picture], width: int, height: int, 
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1
         codec.thread_type = "FRAME"
 
-        def encode(picture: Picture) -> list[av.Packet]:
+        def encode(picture: RgbImage) -> list[av.Packet]:
             even = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
             frame = av.VideoFrame.from_ndarray(even, format="rgb24")
             return stream.encode(

@@ -7,7 +7,7 @@ from typing import Any
 import av
 import numpy as np
 
-from covis.formats.frames import Frame, as_frame
+from covis.geometry.frame import Frame, as_frame
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
 

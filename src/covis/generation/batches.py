@@ -9,11 +9,11 @@ from jaxtyping import Float, UInt8
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from covis.formats.posed import View
 from covis.generation.architecture import Architecture
 from covis.generation.framing import square_camera, square_pixels
 from covis.generation.rays import ray_maps
 from covis.geometry.camera import Camera
+from covis.geometry.view import View
 from covis.runtime.errors import CovisError
 
 VIEWS = 5
@@ -26,7 +26,7 @@ Square = tuple[UInt8[Tensor, "3 size size"], Camera]
 
 
 @dataclass(frozen=True)
-class Footage:
+class TrainingScene:
     """One scene's frames, in order."""
 
     length: int
@@ -46,14 +46,14 @@ class Batch:
     """For the noise."""
 
 
-def draw_window(footage: Footage, random: np.random.Generator) -> tuple[list[int], float] | None:
+def draw_window(scene: TrainingScene, random: np.random.Generator) -> tuple[list[int], float] | None:
     """Two ends, three frames from one to the other, and the distance between the ends. None if the scene is unfit."""
-    least, most = footage.gap
-    if footage.length <= least:
+    least, most = scene.gap
+    if scene.length <= least:
         return None
-    gap = int(random.integers(least, min(most, footage.length - 1), endpoint=True))
-    left = int(random.integers(footage.length - gap))
-    ends = footage.camera(left), footage.camera(left + gap)
+    gap = int(random.integers(least, min(most, scene.length - 1), endpoint=True))
+    left = int(random.integers(scene.length - gap))
+    ends = scene.camera(left), scene.camera(left + gap)
     baseline = float(np.linalg.norm(ends[0].position - ends[1].position))
     if baseline < _LEAST_BASELINE or any(max(c.width / c.fx, c.height / c.fy) > 2 * np.tan(_WIDEST / 2) for c in ends):
         return None
@@ -62,7 +62,7 @@ def draw_window(footage: Footage, random: np.random.Generator) -> tuple[list[int
 
 @dataclass(frozen=True)
 class Batches(Dataset[Batch | CovisError]):
-    scenes: Sequence[Callable[[], Footage]]
+    scenes: Sequence[Callable[[], TrainingScene]]
     architecture: Architecture
     batch: int
     seed: int
@@ -102,9 +102,9 @@ class Batches(Dataset[Batch | CovisError]):
     def _window(self, random: np.random.Generator) -> tuple[int, list[int], float]:
         for _ in range(_TRIES):
             scene = int(random.integers(len(self.scenes)))
-            if window := draw_window(footage := self.scenes[scene](), random):
+            if window := draw_window(opened := self.scenes[scene](), random):
                 return scene, *window
         raise CovisError(
-            f"no scene is fit to train on: one needs more than {footage.gap[0]} frames (see --gap), a camera that "
+            f"no scene is fit to train on: one needs more than {opened.gap[0]} frames (see --gap), a camera that "
             "moves, and a field of view of at most 100°"
         )

@@ -6,8 +6,8 @@ from jaxtyping import UInt8
 from PIL import Image
 from torch import Tensor
 
-from covis.formats.frames import Frame, to_bytes
 from covis.geometry.camera import Camera
+from covis.geometry.frame import Frame, to_bytes
 
 
 def _covering(width: int, height: int, size: int) -> tuple[int, int, int, int]:

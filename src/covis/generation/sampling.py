@@ -17,7 +17,7 @@ from covis.geometry.camera import Camera
 from covis.runtime.errors import CovisError
 from covis.runtime.progress import track
 
-Picture = Float[Tensor, "3 size size"]
+SquareImage = Float[Tensor, "3 size size"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class Sampler:
     batch: int
 
     @torch.inference_mode()
-    def __call__(self, image: Picture, cameras: Sequence[Camera], calls: Sequence[Call], scale: float) -> list[Picture]:
+    def __call__(
+        self, image: SquareImage, cameras: Sequence[Camera], calls: Sequence[Call], scale: float
+    ) -> list[SquareImage]:
         """A picture for each camera, the input among them. `scale` turns the cameras' units into the model's."""
         pictures = {calls[0].contexts[0]: image}
         groups = list(batched(calls, self.batch))
@@ -41,7 +43,7 @@ class Sampler:
         return [pictures[frame] for frame in range(len(cameras))]
 
     def _run(
-        self, group: list[Call], pictures: dict[int, Picture], cameras: Sequence[Camera], scale: float
+        self, group: list[Call], pictures: dict[int, SquareImage], cameras: Sequence[Camera], scale: float
     ) -> Iterator[None]:
         """Adds the group's targets to `pictures`, and yields at each step."""
         autoencoder, architecture = self.model.autoencoder, self.model.architecture

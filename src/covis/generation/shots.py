@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from covis.data.scenes import find_cameras, read_cameras, tie_to_images, undistorted
+from covis.formats.cameras.entry import CameraEntry
+from covis.formats.cameras.re10k import is_re10k
 from covis.formats.chunks import Case, read_scene
-from covis.formats.frames import Frame
 from covis.formats.images import list_images, read_image
-from covis.formats.posed import CameraEntry, View
-from covis.formats.re10k import is_re10k
-from covis.formats.scenes import find_cameras, read_cameras, tie_to_images, undistorted
 from covis.geometry.camera import Camera
+from covis.geometry.frame import Frame
+from covis.geometry.view import View
 from covis.runtime.errors import CovisError
 
 

@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
+from covis.geometry.arrays import Points, Vector
 from covis.geometry.camera import Camera
-from covis.geometry.paths import Vector, nearest_to_axes
+from covis.geometry.paths import nearest_to_axes
 
-Points = Float[np.ndarray, "n 3"]
 Motion = Literal["sway", "orbit", "tour"]
 
 

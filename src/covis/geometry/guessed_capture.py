@@ -3,9 +3,10 @@
 import numpy as np
 from jaxtyping import Float
 
+from covis.geometry.arrays import Points, Vector
 from covis.geometry.camera import Camera
-from covis.geometry.capture import Capture, Points, describe_capture, unit
-from covis.geometry.paths import Vector, look_at
+from covis.geometry.capture import Capture, describe_capture, unit
+from covis.geometry.paths import look_at
 
 _LENS = Camera(960, 720, 800, 800, 480, 360)
 _Y = np.array([0.0, 1, 0])

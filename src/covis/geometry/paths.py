@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
+from covis.geometry.arrays import Vector
 from covis.geometry.camera import Camera
-
-Vector = Float[np.ndarray, "3"]
 
 
 def look_at(lens: Camera, position: Vector, target: Vector, down: Vector) -> Camera:

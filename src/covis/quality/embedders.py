@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from covis.formats.frames import Frame
+from covis.geometry.frame import Frame
 from covis.networks import dinov2, i3d, inception
 from covis.quality.distributions import Samples
 

@@ -14,12 +14,12 @@ from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from covis.geometry.arrays import Plane
 from covis.runtime.errors import CovisError
 from covis.runtime.kernels import inlined, kernel, parallel_kernel
 from covis.runtime.lanes import WIDTH, Lanes, absolute, counting_from, load, spread, store, total, where
 
 Image = Float[Tensor, "channels height width"]
-Plane = Float32[np.ndarray, "height width"]
 Planes = Float32[np.ndarray, "channels height width"]
 
 _RADIUS = 5

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from covis.consistency.ranking import CompareResult, MethodScore
 from covis.consistency.results import PairScore, SequenceScore
+from covis.evaluation.ranking import CompareResult, MethodScore
 from covis.report.exhibits import Exhibit, worst
 from covis.report.pages import write_page
 from covis.report.plots import svg_url

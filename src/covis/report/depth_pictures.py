@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from jaxtyping import Float
 
-from covis.report.pictures import HEAT, Picture
+from covis.geometry.arrays import RgbImage
+from covis.report.pictures import HEAT
 from covis.splatting.raster.render import Rendering
 
 _DARKEST = 40  # Black is kept for empty pixels.
@@ -23,7 +24,7 @@ def depth_range(renderings: Iterable[Rendering]) -> tuple[float, float]:
     return near, max(far, 1.01 * near)
 
 
-def depth_picture(drawn: Rendering, limits: tuple[float, float]) -> Picture:
+def depth_picture(drawn: Rendering, limits: tuple[float, float]) -> RgbImage:
     """Near is pale yellow and far is dark purple, evenly in log depth."""
     depth, (near, far) = expected_depth(drawn), limits
     nearness = np.log(far / depth.clip(near, far)) / np.log(far / near)

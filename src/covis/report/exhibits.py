@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from covis.consistency.results import Header, PairScore
-from covis.formats.frames import Frame, to_bytes
+from covis.geometry.frame import Frame, to_bytes
 from covis.report.pictures import data_url, error_picture
 
 Item = TypeVar("Item")

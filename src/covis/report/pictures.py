@@ -10,8 +10,8 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from covis.consistency.results import ErrorMap
+from covis.geometry.arrays import RgbImage
 
-Picture = UInt8[np.ndarray, "height width 3"]
 HEAT: UInt8[np.ndarray, "256 3"] = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO).reshape(
     256, 3
 )[:, ::-1]
@@ -23,18 +23,18 @@ def error_levels(found: ErrorMap) -> UInt8[np.ndarray, "height width"]:
     return (found.error.clip(0, 1) * 255).round().astype(np.uint8)
 
 
-def error_picture(image: Picture, found: ErrorMap) -> Picture:
+def error_picture(image: RgbImage, found: ErrorMap) -> RgbImage:
     """The error in heat colours over the dimmed frame. What was not compared is slate blue."""
     colours = np.where(found.overlap[..., None], HEAT[error_levels(found)], _NOT_COMPARED)
     return (0.8 * colours + 0.2 * image.mean(-1, keepdims=True)).astype(np.uint8)
 
 
-def side_by_side(pictures: Sequence[Picture]) -> Picture:
+def side_by_side(pictures: Sequence[RgbImage]) -> RgbImage:
     height = max(len(picture) for picture in pictures)
     return np.hstack([np.pad(p, ((0, height - len(p)), (0, 4), (0, 0)), constant_values=255) for p in pictures])[:, :-4]
 
 
-def data_url(picture: Picture) -> str:
+def data_url(picture: RgbImage) -> str:
     buffer = io.BytesIO()
     Image.fromarray(picture).save(buffer, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from covis.consistency.ranking import CompareResult, MethodScore
+from covis.evaluation.ranking import CompareResult, MethodScore
 from covis.report.ranking_table import method_label, quality_title, score_title
 
 _COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from covis.consistency.ranking import CompareResult, MethodScore
 from covis.consistency.results import Header
+from covis.evaluation.ranking import CompareResult, MethodScore
 from covis.quality.realism import MEASURES
 from covis.report.tables import figure, printable
 

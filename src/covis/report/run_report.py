@@ -11,16 +11,17 @@ from jaxtyping import Float
 from matplotlib.figure import Figure
 from scipy.ndimage import uniform_filter1d
 
-from covis.formats.frames import to_bytes
-from covis.formats.posed import View
+from covis.geometry.arrays import RgbImage
 from covis.geometry.camera import Camera
+from covis.geometry.frame import to_bytes
 from covis.geometry.gaussians import SH_DC, Gaussians
 from covis.geometry.paths import interpolate
+from covis.geometry.view import View
 from covis.report.pages import write_page
-from covis.report.pictures import HEAT, Picture, data_url
+from covis.report.pictures import HEAT, data_url
 from covis.report.plots import svg_url
-from covis.splatting.evidence import Evidence
 from covis.splatting.raster.render import render
+from covis.splatting.training_data import TrainingData
 from covis.stereo.posed_matches import nearest_views
 
 _SIDE = 420
@@ -31,46 +32,46 @@ _POINTS = 30_000
 def write_run_report(
     path: Path,
     metrics: Mapping[str, Any],
-    evidence: Evidence,
+    data: TrainingData,
     start: Gaussians,
     result: Gaussians,
     losses: Sequence[float],
-    tests: Sequence[tuple[View, Picture, float]],
+    tests: Sequence[tuple[View, RgbImage, float]],
     dropped: Sequence[View],
 ) -> None:
     """`tests` holds each test view with its render and its PSNR."""
-    cameras = evidence.cameras
+    cameras = data.cameras
     between = interpolate(cameras[0], cameras[nearest_views(cameras, 0, 1)[0]], 0.5)
     drawn = [render(gaussians, between) for gaussians in (start, result)]
-    nearness = (drawn[1].alpha / drawn[1].depth.clamp(min=1e-30)).numpy() * evidence.median_depth / 2
+    nearness = (drawn[1].alpha / drawn[1].depth.clamp(min=1e-30)).numpy() * data.median_depth / 2
     write_page(
         path,
         "run.html",
         metrics=metrics,
-        inputs=[_input(evidence, index) for index in range(min(len(cameras), _SHOWN))],
+        inputs=[_input(data, index) for index in range(min(len(cameras), _SHOWN))],
         dropped=[{"name": view.frame.name, "picture": _small(to_bytes(view.frame.image))} for view in dropped],
         start_count=len(start),
-        plan=_plan(start, cameras, evidence.median_depth),
+        plan=_plan(start, cameras, data.median_depth),
         between=[*(_small(to_bytes(rendering.colour)) for rendering in drawn), _heat(nearness)],
         curve=_loss_curve(losses, len(cameras)) if losses else None,
         tests=[_test(*test) for test in tests[:_SHOWN]],
     )
 
 
-def _input(evidence: Evidence, index: int) -> dict[str, Any]:
-    frame, counts = evidence.views[index].frame, evidence.covisibility[index]
-    image, weights = to_bytes(frame.image), None if evidence.weights is None else evidence.weights[index][..., None]
+def _input(data: TrainingData, index: int) -> dict[str, Any]:
+    frame, counts = data.views[index].frame, data.covisibility[index]
+    image, weights = to_bytes(frame.image), None if data.weights is None else data.weights[index][..., None]
     return {
         "name": frame.name,
         "picture": _small(image),
-        "covisibility": _heat(counts / len(evidence.depths[index].seen_by)),
+        "covisibility": _heat(counts / len(data.depths[index].seen_by)),
         "shared": float((counts > 0).mean()),
         "weights": None if weights is None else _small(image * weights + (1 - weights) * np.array([230, 0, 120])),
         "doubted": None if weights is None else float(1 - weights.mean()),
     }
 
 
-def _test(view: View, drawn: Picture, psnr: float) -> dict[str, Any]:
+def _test(view: View, drawn: RgbImage, psnr: float) -> dict[str, Any]:
     truth = to_bytes(view.frame.image)
     error = cv2.absdiff(truth, drawn).mean(-1) / 64
     return {"name": view.frame.name, "psnr": psnr, "pictures": [_small(drawn), _small(truth), _heat(error)]}

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from covis.consistency.results import Header, PairScore, ScoreResult
-from covis.formats.frames import Frame
 from covis.formats.images import write_image
+from covis.geometry.frame import Frame
 from covis.report.exhibits import WorstPairs
 from covis.report.pages import write_page
 from covis.report.pictures import HEAT, error_levels

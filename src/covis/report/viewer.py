@@ -17,9 +17,9 @@ import numpy as np
 import viser
 from scipy.spatial.transform import Rotation
 
-from covis.formats.frames import to_bytes
 from covis.geometry.camera import Camera
 from covis.geometry.capture import Capture, unit
+from covis.geometry.frame import to_bytes
 from covis.geometry.gaussians import Gaussians
 from covis.report.covisibility import LEGEND, PALETTE, Map, paint_covisibility
 from covis.report.stage import SUBJECT_DISTANCE, Stage

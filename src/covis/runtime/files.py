@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
 from covis.runtime.errors import CovisError
+
+PathName = str | PathLike[str]
 
 
 @contextmanager

@@ -7,21 +7,21 @@ from jaxtyping import Float
 
 from covis.geometry.camera import Camera
 from covis.geometry.paths import look_at, nearest_to_axes
-from covis.splatting.evidence import Evidence
+from covis.splatting.training_data import TrainingData
 
 Sampler = Callable[[np.random.Generator], Camera]
 
 
-def pseudo_cameras(evidence: Evidence) -> Sampler:
-    cameras = evidence.cameras
+def pseudo_cameras(data: TrainingData) -> Sampler:
+    cameras = data.cameras
     positions = np.array([camera.position for camera in cameras])
     down, forward = np.mean([camera.rotation[1:] for camera in cameras], axis=0)
-    if evidence.all_round:
+    if data.all_round:
         return _ellipse(cameras, positions, down)
     centre = positions.mean(0)
     axes = look_at(cameras[0], centre, centre + forward, down).rotation
     reach = np.abs((positions - centre) @ axes.T).max(0)
-    near, far = np.quantile(evidence.depth_sample, [0.001, 0.999])
+    near, far = np.quantile(data.depth_sample, [0.001, 0.999])
     target = centre + axes[2] / (0.25 / (0.9 * near) + 0.75 / (5 * far))
     return lambda random: look_at(cameras[0], centre + random.uniform(-reach, reach) @ axes, target, down)
 

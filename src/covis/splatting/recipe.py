@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor
 
-from covis.formats.posed import View
 from covis.geometry.camera import Camera
 from covis.geometry.gaussians import Gaussians
-from covis.splatting.evidence import Evidence
-from covis.splatting.field import Field
+from covis.geometry.view import View
+from covis.splatting.model import GaussianModel
 from covis.splatting.raster.render import Rendering, render
+from covis.splatting.training_data import TrainingData
 
 PERIOD = 100
 """Strategies start their statistics afresh every this many steps, so a run can be saved there."""
@@ -28,46 +28,46 @@ class Step:
     index: int
     view: View
     """The training view of that index, at this step's resolution."""
-    fields: Sequence[Field]
+    models: Sequence[GaussianModel]
     sh_degree: int
     background: Float[Tensor, "3"] | None
     random: np.random.Generator
     renderings: Sequence[Rendering] = ()
-    """Of the training view, one for each field."""
+    """Of the training view, one for each model."""
 
     @property
     def share(self) -> float:
         return self.number / self.total
 
-    def render(self, field: Field, camera: Camera, gains: Float[Tensor, " n"] | None = None) -> Rendering:
+    def render(self, model: GaussianModel, camera: Camera, gains: Float[Tensor, " n"] | None = None) -> Rendering:
         return render(
-            field.gaussians, camera, background=self.background, sh_degree=self.sh_degree, opacity_gains=gains
+            model.gaussians, camera, background=self.background, sh_degree=self.sh_degree, opacity_gains=gains
         )
 
 
-Term = Callable[[Step], Float[Tensor, ""] | float]
+Loss = Callable[[Step], Float[Tensor, ""] | float]
 """Its result is added to the loss."""
 
 
-class Growth:
+class Strategy:
     """Hooks round the backward pass."""
 
     def before_backward(self, step: Step) -> None:
         pass
 
     def after_update(self, step: Step) -> None:
-        """Runs with no gradients recorded, and may edit the fields."""
+        """Runs with no gradients recorded, and may edit the models."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    start: Callable[[Evidence], Gaussians]
+    init: Callable[[TrainingData], Gaussians]
     steps: int
     rates: Mapping[str, float]
     """Learning rates, by the names of the tensors of `Gaussians`."""
     final_rate_shares: Mapping[str, float] = field(default_factory=dict)
     """These rates fall log-linearly to this share of their start."""
-    fields: int = 1
+    models: int = 1
     """Trained side by side; the first is the result."""
     sh_degree: int = 3
     sh_interval: float = 0.05
@@ -78,8 +78,8 @@ class Recipe:
     dropout: tuple[float, float] = 0.0, 0.0
     """The share of the Gaussians hidden on each step, in the first half of the run and in the second."""
     random_background: bool = False
-    terms: Sequence[Callable[[Evidence, Gaussians], Term]] = ()
-    """Each is built from the evidence and the starting Gaussians."""
-    growth: Sequence[Callable[[Evidence], Growth]] = ()
-    finish: Callable[[Evidence, Gaussians], Gaussians] | None = None
+    losses: Sequence[Callable[[TrainingData, Gaussians], Loss]] = ()
+    """Each is built from the data and the starting Gaussians."""
+    strategies: Sequence[Callable[[TrainingData], Strategy]] = ()
+    finish: Callable[[TrainingData, Gaussians], Gaussians] | None = None
     """Applied to the trained Gaussians."""

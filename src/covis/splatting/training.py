@@ -9,47 +9,47 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from covis.formats.frames import Frame
-from covis.formats.posed import View
+from covis.geometry.frame import Frame
 from covis.geometry.gaussians import Gaussians
+from covis.geometry.view import View
 from covis.quality.ssim import photometric_loss
 from covis.runtime.limits import MAX_GAUSSIANS, require_at_most
 from covis.runtime.progress import track
-from covis.splatting.evidence import Evidence
-from covis.splatting.field import Field
+from covis.splatting.model import GaussianModel
 from covis.splatting.recipe import PERIOD, Recipe, Step
+from covis.splatting.training_data import TrainingData
 
 
 @dataclass
-class Journal:
+class TrainState:
     """How far a run has come. Training goes on from here, exactly as if it had not stopped."""
 
     losses: list[float] = field(default_factory=list)
     """The photometric loss of each finished step."""
-    fields: list[Field] = field(default_factory=list)
+    models: list[GaussianModel] = field(default_factory=list)
 
 
 @torch.enable_grad()
 def train(
-    evidence: Evidence,
+    data: TrainingData,
     recipe: Recipe,
     seed: int = 0,
-    journal: Journal | None = None,
-    keep: Callable[[Journal], None] = lambda journal: None,
+    state: TrainState | None = None,
+    keep: Callable[[TrainState], None] = lambda state: None,
     device: str | torch.device = "cpu",
 ) -> Gaussians:
-    """`journal` is kept up to date, and passed to `keep` at each step from which training can go on."""
-    start, journal = recipe.start(evidence), journal or Journal()
+    """`state` is kept up to date, and passed to `keep` at each step from which training can go on."""
+    start, state = recipe.init(data), state or TrainState()
     require_at_most(len(start), MAX_GAUSSIANS, "Gaussians in the starting cloud")
     start = replace(start, sh_rest=torch.zeros(len(start), (recipe.sh_degree + 1) ** 2 - 1, 3))
     start = start.map(lambda tensor: tensor.to(device))
-    fields = journal.fields = journal.fields or [Field(start) for _ in range(recipe.fields)]
-    terms, growth = [make(evidence, start) for make in recipe.terms], [make(evidence) for make in recipe.growth]
-    full = [View(replace(view.frame, pixels=view.frame.image), view.camera) for view in evidence.views]
+    models = state.models = state.models or [GaussianModel(start) for _ in range(recipe.models)]
+    losses, strategies = [make(data, start) for make in recipe.losses], [make(data) for make in recipe.strategies]
+    full = [View(replace(view.frame, pixels=view.frame.image), view.camera) for view in data.views]
     coarse = [View(view.frame.scaled(0.5).to(device), view.camera) for view in full]
     full = [View(view.frame.to(device), view.camera) for view in full]
 
-    for number in track(range(len(journal.losses) + 1, recipe.steps + 1), "Training"):
+    for number in track(range(len(state.losses) + 1, recipe.steps + 1), "Training"):
         random, index = np.random.default_rng([seed, 0, number]), _view_of_step(number, len(full), seed)
         share = number / recipe.steps
         view = (coarse if share <= recipe.coarse_share else full)[index]
@@ -57,32 +57,32 @@ def train(
         changing = recipe.random_background or view.frame.mask is not None
         background = torch.from_numpy(random.random(3, np.float32)).to(device) if changing else None
         sh_degree = min(int(share / recipe.sh_interval), recipe.sh_degree)
-        step = Step(number, recipe.steps, index, view, fields, sh_degree, background, random)
+        step = Step(number, recipe.steps, index, view, models, sh_degree, background, random)
         step.renderings = [
-            step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout[share > 0.5], random)) for f in fields
+            step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout[share > 0.5], random)) for f in models
         ]
 
         target = _over(view.frame, background)
         colours = [drawn.colour for drawn in step.renderings]
-        if evidence.weights is not None and (weights := evidence.weights[index]).min() < 1:
+        if data.weights is not None and (weights := data.weights[index]).min() < 1:
             weights = cv2.resize(weights, (view.frame.width, view.frame.height), interpolation=cv2.INTER_AREA)
             colours = [target.lerp(colour, torch.from_numpy(weights).to(device)) for colour in colours]
         photometric = [photometric_loss(colour, target, recipe.ssim_share) for colour in colours]
-        loss = torch.stack(photometric).sum() + sum(term(step) for term in terms)
-        for strategy in growth:
+        loss = torch.stack(photometric).sum() + sum(extra(step) for extra in losses)
+        for strategy in strategies:
             strategy.before_backward(step)
         loss.backward()
         rates = {name: rate * recipe.final_rate_shares.get(name, 1) ** share for name, rate in recipe.rates.items()}
-        for trained in fields:
+        for trained in models:
             trained.step(rates)
         with torch.no_grad():
-            for strategy in growth:
+            for strategy in strategies:
                 strategy.after_update(step)
-        journal.losses.append(photometric[0].item())
+        state.losses.append(photometric[0].item())
         if number % PERIOD == 0:
-            keep(journal)
-    result = fields[0].gaussians.map(lambda tensor: tensor.detach().cpu())
-    return recipe.finish(evidence, result) if recipe.finish else result
+            keep(state)
+    result = models[0].gaussians.map(lambda tensor: tensor.detach().cpu())
+    return recipe.finish(data, result) if recipe.finish else result
 
 
 def _view_of_step(number: int, views: int, seed: int) -> int:

@@ -3,9 +3,10 @@
 import numpy as np
 from jaxtyping import Float32
 
+from covis.geometry.arrays import Plane
 from covis.runtime.kernels import inlined, kernel
 from covis.runtime.lanes import WIDTH, counting_from, least, load, minimum, shift_down, shift_up, spread, store, where
-from covis.stereo.costs import Plane, Volume
+from covis.stereo.costs import Volume
 
 # (rows back, columns back) to the previous pixel of each path. The second pass mirrors them.
 _PATHS = ((0, 1), (1, 0), (1, 1), (1, -1))

@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import Float32
 
+from covis.geometry.arrays import Plane
+from covis.matching.texture import WINDOW, Quads
 from covis.runtime.kernels import inlined, kernel
 from covis.runtime.lanes import (
     WIDTH,
@@ -19,11 +21,8 @@ from covis.runtime.lanes import (
     where,
 )
 
-Quads = Float32[np.ndarray, "height width 4"]
-Plane = Float32[np.ndarray, "height width"]
 Volume = Float32[np.ndarray, "height width planes"]
 
-WINDOW = 5
 NOISE = (1.5 / 255) ** 2
 """Added to variances and covariances, so that flat matches flat."""
 UNSEEN = 0.45

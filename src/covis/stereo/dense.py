@@ -8,16 +8,17 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Float32
 
+from covis.geometry.arrays import Mask, Plane
 from covis.geometry.camera import inside, pixel_centres
 from covis.geometry.epipolar import PlaneParallax
 from covis.geometry.sampling import distance, sample
+from covis.matching.keypoints import Matches, typical_values
+from covis.matching.prepared import PreparedFrame
+from covis.matching.texture import Texture
 from covis.runtime.lanes import WIDTH
-from covis.stereo.costs import Plane
 from covis.stereo.filling import drop_specks, smooth
-from covis.stereo.interface import Mask, Warp
-from covis.stereo.keypoints import Matches, typical_values
-from covis.stereo.picture import Picture
-from covis.stereo.sweep import SweepSettings, Texture, sweep
+from covis.stereo.interface import Warp
+from covis.stereo.sweep import SweepSettings, sweep
 
 Positions = Float32[np.ndarray, "height width 2"]
 Span = Float[np.ndarray, "2"]
@@ -36,8 +37,8 @@ _SOLID, _FRINGE = 40, np.ones((5, 5), np.uint8)
 class Direction:
     """From one view towards another."""
 
-    own: Picture
-    other: Picture
+    own: PreparedFrame
+    other: PreparedFrame
     geometry: PlaneParallax
     matches: Matches
 
@@ -103,7 +104,7 @@ def chance_evidence(surveyed: Survey) -> float:
     """The share of texture that matches with the second view upside down. Smooth textures match a good deal."""
     forward, backward = surveyed.directions
     image, mask = (np.ascontiguousarray(array[::-1, ::-1]) for array in (forward.other.image, forward.other.mask))
-    decoy = Picture(image, mask, Texture.of(image), None)
+    decoy = PreparedFrame(image, mask, Texture.of(image), None)
     directions = replace(forward, other=decoy), replace(backward, own=decoy)
     swept = _sweep_both(directions, surveyed.spans, _SPECK)
     return min(

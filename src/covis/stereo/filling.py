@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
+from covis.geometry.arrays import Plane
 from covis.runtime.kernels import kernel
-from covis.stereo.costs import Plane
 
 _ROUNDS = 3
 

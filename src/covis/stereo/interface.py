@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from covis.formats.frames import Frame
-from covis.formats.posed import View
+from covis.geometry.arrays import Mask
 from covis.geometry.camera import Camera
+from covis.geometry.frame import Frame
+from covis.geometry.view import View
 from covis.runtime.progress import track
 
 Status = Literal["ok", "static", "unmatched"]
 Encoding = TypeVar("Encoding")
-Mask = Bool[np.ndarray, "height width"]
 
 STATIC_MOTION = 0.5
 """Below this median displacement, in pixels, the view did not move."""

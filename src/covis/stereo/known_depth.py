@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from covis.geometry.arrays import Mask, Plane
 from covis.geometry.camera import Camera, inside, pixel_centres
 from covis.geometry.sampling import distance, sample
-from covis.stereo.costs import Plane
-from covis.stereo.interface import STATIC_MOTION, Mask, Match, Warp
+from covis.stereo.interface import STATIC_MOTION, Match, Warp
 
 Surface = tuple[Camera, Plane, Mask]
 """A camera, its z for each pixel (zero or NaN where unknown), and which pixels are content."""

@@ -8,30 +8,30 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from covis.formats.frames import Frame
+from covis.geometry.arrays import Mask, Plane
 from covis.geometry.camera import Camera, pixel_centres
 from covis.geometry.epipolar import PlaneParallax
+from covis.geometry.frame import Frame
+from covis.matching.keypoints import Matches
+from covis.matching.prepared import PreparedFrame
+from covis.matching.two_view import motion_of
 from covis.networks.mast3r import Encoding, Mast3r, PointMap
 from covis.networks.transformer import PATCH
 from covis.runtime.errors import CovisError
 from covis.runtime.progress import track
 from covis.stereo.builtin import BuiltinStereo
-from covis.stereo.costs import Plane
 from covis.stereo.dense import Direction, Partial, complete_warps
-from covis.stereo.interface import DepthMap, Mask, Match
-from covis.stereo.keypoints import Matches
+from covis.stereo.interface import DepthMap, Match
 from covis.stereo.pairs import hypotheses, settled_match
-from covis.stereo.picture import Picture
 from covis.stereo.posed_matches import fit_to_cameras, match_views, nearby_pairs, triangulate
 from covis.stereo.reciprocal import two_way_matches
-from covis.stereo.two_view import motion_of
 
 _LONG_SIDE, _STEP, _BORDER = 512, 8, 3
 
 
 @dataclass(frozen=True)
 class Mast3rView:
-    picture: Picture
+    picture: PreparedFrame
     encoding: Encoding
 
     @property

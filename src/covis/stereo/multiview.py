@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from covis.geometry.arrays import Mask, Plane
 from covis.geometry.camera import Camera, inside, pixel_centres
 from covis.geometry.epipolar import PlaneParallax
 from covis.geometry.sampling import distance, sample
+from covis.matching.keypoints import Matches, typical_values
+from covis.matching.prepared import PreparedFrame
 from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError
 from covis.runtime.progress import track
-from covis.stereo.costs import Plane
 from covis.stereo.filling import drop_specks, steps
-from covis.stereo.interface import DepthMap, Mask
-from covis.stereo.keypoints import Matches, typical_values
-from covis.stereo.picture import Picture
+from covis.stereo.interface import DepthMap
 from covis.stereo.posed_matches import match_views, nearest_views, triangulate
 from covis.stereo.sweep import SweepSettings, sweep
 
@@ -29,7 +29,7 @@ _SPECK = 100
 _USEFUL_ANGLE = 0.08
 
 
-def estimate_depths(views: Sequence[Picture], cameras: Sequence[Camera]) -> list[DepthMap]:
+def estimate_depths(views: Sequence[PreparedFrame], cameras: Sequence[Camera]) -> list[DepthMap]:
     """Sweep each view against its best neighbours, and keep the depths that another view's map confirms."""
     matches = match_views(views, cameras)
     if not any(matches):
@@ -78,7 +78,7 @@ def _plan(cameras: Sequence[Camera], index: int, matches: dict[int, Matches]) ->
 
 
 def _cross_check(
-    views: Sequence[Picture], cameras: Sequence[Camera], swept: list[tuple[Plane, Plane]], index: int
+    views: Sequence[PreparedFrame], cameras: Sequence[Camera], swept: list[tuple[Plane, Plane]], index: int
 ) -> tuple[Plane, dict[int, Mask]]:
     inverse_depth, cost = swept[index]
     grid = pixel_centres(*inverse_depth.shape)

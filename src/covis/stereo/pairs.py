@@ -8,12 +8,12 @@ import numpy as np
 from covis.geometry.camera import Camera, pixel_centres
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance
 from covis.geometry.sampling import distance
+from covis.matching.keypoints import Matches, likeness
+from covis.matching.outlines import Hulls, outline_misfit
+from covis.matching.prepared import PreparedFrame
+from covis.matching.two_view import MIN_MATCHES, find_matches, fundamental_candidates, motion_of
 from covis.stereo.dense import Direction, Survey, chance_evidence, dense_warps, survey
 from covis.stereo.interface import STATIC_MOTION, Match, Warp
-from covis.stereo.keypoints import Matches, likeness
-from covis.stereo.outlines import Hulls, outline_misfit
-from covis.stereo.picture import Picture
-from covis.stereo.two_view import MIN_MATCHES, find_matches, fundamental_candidates, motion_of
 
 _UNMATCHED = Match("unmatched")
 _EPIPOLAR_TOLERANCE = 2.0
@@ -25,7 +25,7 @@ _MIN_COINCIDING = 0.3  # The share of the texture that must be in place for a vi
 _Hypothesis = tuple[PlaneParallax, PlaneParallax, Matches]
 
 
-def match_pair(first: Picture, second: Picture, cameras: tuple[Camera, Camera] | None) -> Match:
+def match_pair(first: PreparedFrame, second: PreparedFrame, cameras: tuple[Camera, Camera] | None) -> Match:
     matches = find_matches(first, second)
     if settled := settled_match(first, second, matches):
         return settled
@@ -61,7 +61,7 @@ def _verified(surveyed: Survey, warps: tuple[Warp, Warp]) -> bool:
     return evidence > _CHANCE_MARGIN + 1.3 * chance_evidence(surveyed)
 
 
-def settled_match(first: Picture, second: Picture, matches: Matches) -> Match | None:
+def settled_match(first: PreparedFrame, second: PreparedFrame, matches: Matches) -> Match | None:
     """The answer, if it needs no geometry: too few matches, or a view that did not move."""
     if first.digest == second.digest:
         return _still(first, second, 0.0)
@@ -71,7 +71,7 @@ def settled_match(first: Picture, second: Picture, matches: Matches) -> Match | 
     return _still(first, second, motion) if motion < STATIC_MOTION and _coincide(first, second) else None
 
 
-def _coincide(first: Picture, second: Picture) -> bool:
+def _coincide(first: PreparedFrame, second: PreparedFrame) -> bool:
     """A shared watermark or border stands still too, and must not excuse the rest of the picture."""
     if first.shape != second.shape:
         return False
@@ -81,7 +81,7 @@ def _coincide(first: Picture, second: Picture) -> bool:
 
 
 def hypotheses(
-    first: Picture, second: Picture, matches: Matches, cameras: tuple[Camera, Camera] | None
+    first: PreparedFrame, second: PreparedFrame, matches: Matches, cameras: tuple[Camera, Camera] | None
 ) -> Iterator[tuple[Direction, Direction]]:
     """Rigid geometries that enough of the matches fit, the likeliest first."""
     for geometry, reverse, fitting in (
@@ -90,14 +90,14 @@ def hypotheses(
         yield Direction(first, second, geometry, fitting), Direction(second, first, reverse, fitting[:, ::-1])
 
 
-def _still(first: Picture, second: Picture, motion: float) -> Match:
+def _still(first: PreparedFrame, second: PreparedFrame, motion: float) -> Match:
     there, back = (
         Warp(pixel_centres(*p.shape), p.mask, np.zeros_like(p.mask), p.mask.astype(np.float32)) for p in (first, second)
     )
     return Match("static", (there, back), motion)
 
 
-def _hulls(first: Picture, second: Picture) -> Hulls | None:
+def _hulls(first: PreparedFrame, second: PreparedFrame) -> Hulls | None:
     return None if first.hull is None or second.hull is None else (first.hull, second.hull)
 
 

@@ -8,9 +8,9 @@ from jaxtyping import Float
 from covis.geometry.camera import Camera
 from covis.geometry.epipolar import PlaneParallax
 from covis.geometry.sampling import distance
+from covis.matching.keypoints import Matches, mutual_matches
+from covis.matching.prepared import PreparedFrame
 from covis.runtime.progress import track
-from covis.stereo.keypoints import Matches, mutual_matches
-from covis.stereo.picture import Picture
 
 _CANDIDATES = 8
 _MIN_MATCHES = 8
@@ -36,7 +36,7 @@ def fit_to_cameras(
     return matches[keep], (inverse_depth * geometry.speed(matches[:, 0], inverse_depth))[keep]
 
 
-def match_views(views: Sequence[Picture], cameras: Sequence[Camera]) -> list[dict[int, Matches]]:
+def match_views(views: Sequence[PreparedFrame], cameras: Sequence[Camera]) -> list[dict[int, Matches]]:
     """For each view, by the other view's index: SIFT matches that fit the cameras, where there are enough."""
     keypoints = [view.sift for view in track(views, "Finding keypoints")]
     matches: list[dict[int, Matches]] = [{} for _ in views]

@@ -12,10 +12,10 @@ import torch
 
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.files import atomic_path, claim_folder
-from covis.splatting.field import Field
-from covis.splatting.training import Journal
-from covis.stereo.poses.mapping import Lens, Placement, Placements
-from covis.workflows.footage import Footage
+from covis.sfm.mapping import Lens, Placement, Placements
+from covis.splatting.model import GaussianModel
+from covis.splatting.training import TrainState
+from covis.workflows.splat_frames import SplatFrames
 
 FORMAT = 1
 _PATIENCE = 30  # Saving takes at most about one part in this many of the time.
@@ -23,11 +23,11 @@ _PATIENCE = 30  # Saving takes at most about one part in this many of the time.
 
 class Checkpoint:
     def __init__(
-        self, folder: Path, footage: Footage, settings: object, results: Sequence[str], overwrite: bool
+        self, folder: Path, source: SplatFrames, settings: object, results: Sequence[str], overwrite: bool
     ) -> None:
         """Claims the folder. A checkpoint of the same run shows that this was done before."""
         self._path, self._next_save = folder / "checkpoint.pt", 0.0
-        self._content: dict[str, Any] = {"format": FORMAT, "run": _digest(footage, settings)}
+        self._content: dict[str, Any] = {"format": FORMAT, "run": _digest(source, settings)}
         try:
             saved = self._load()
         except CovisError:
@@ -54,13 +54,13 @@ class Checkpoint:
     def keep_placements(self, placements: Placements) -> None:
         self._save(placements={i: (astuple(p.lens), torch.tensor(p.world_to_camera)) for i, p in placements.items()})
 
-    def journal(self, device: torch.device) -> Journal:
-        fields = [Field.restored(state, device) for state in self._content.get("fields", [])]
-        return Journal(self._content.get("losses", []), fields)
+    def state(self, device: torch.device) -> TrainState:
+        models = [GaussianModel.restored(state, device) for state in self._content.get("fields", [])]
+        return TrainState(self._content.get("losses", []), models)
 
-    def keep(self, journal: Journal, surely: bool = False) -> None:
+    def keep(self, state: TrainState, surely: bool = False) -> None:
         if (began := time.monotonic()) >= self._next_save or surely:
-            self._save(losses=journal.losses, fields=[field.state() for field in journal.fields])
+            self._save(losses=state.losses, fields=[model.state() for model in state.models])
             self._next_save = began + _PATIENCE * (time.monotonic() - began)
 
     def remove(self) -> None:
@@ -83,12 +83,12 @@ class Checkpoint:
             torch.save(self._content, temporary)
 
 
-def _digest(footage: Footage, settings: object) -> str:
-    digest = blake2b(repr((settings, footage.tests)).encode(errors="replace"))
-    for frame in footage.frames:
+def _digest(source: SplatFrames, settings: object) -> str:
+    digest = blake2b(repr((settings, source.tests)).encode(errors="replace"))
+    for frame in source.frames:
         digest.update(
             frame.name.encode(errors="replace") + frame.pixels.cpu().numpy().tobytes() + frame.content.tobytes()
         )
-    for camera in (entry.camera for entry in footage.entries or ()):
+    for camera in (entry.camera for entry in source.entries or ()):
         digest.update(camera.intrinsics.tobytes() + camera.world_to_camera.tobytes())
     return digest.hexdigest()

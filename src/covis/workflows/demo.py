@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from covis.consistency.results import PairScore
-from covis.formats.clips import PathName
-from covis.formats.frames import as_frame, to_bytes
 from covis.formats.images import write_image
+from covis.geometry.arrays import RgbImage
+from covis.geometry.frame import as_frame, to_bytes
 from covis.geometry.paths import interpolate
-from covis.report.pictures import Picture, error_picture, side_by_side
-from covis.runtime.files import claim_folder, write_text
+from covis.report.pictures import error_picture, side_by_side
+from covis.runtime.files import PathName, claim_folder, write_text
 from covis.splatting.raster.render import render
 from covis.workflows.samples import BASELINE, motorcycle_photos, motorcycle_views
 from covis.workflows.score import score
@@ -51,7 +51,7 @@ def demo(out: PathName = "covis-demo") -> DemoResult:
     return DemoResult(real_score, tampered_score, built)
 
 
-def _score(first: Picture, second: Picture) -> tuple[PairScore, Picture]:
+def _score(first: RgbImage, second: RgbImage) -> tuple[PairScore, RgbImage]:
     (pair,) = score([first, second], keep_maps=True).sequences[0].pairs
     height, width = pair.maps[1].error.shape
     small = [to_bytes(as_frame("photo", image).resized(width, height).image) for image in (first, second)]

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import UInt8
 from torch import Tensor
 
-from covis.formats.frames import as_frame, to_bytes
-from covis.formats.posed import View
+from covis.geometry.frame import as_frame, to_bytes
 from covis.geometry.gaussians import Gaussians
+from covis.geometry.view import View
 from covis.quality.lpips import Lpips
 from covis.quality.psnr import psnr
 from covis.quality.ssim import ssim

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from covis.formats.clips import PathName
 from covis.formats.splats.files import SPLAT_ENDINGS, ending, write_splat
 from covis.report.splat_page import write_splat_page
 from covis.report.stage import Stage
 from covis.runtime.errors import CovisError
-from covis.runtime.files import claim_folder
+from covis.runtime.files import PathName, claim_folder
 from covis.splatting.turning import turned
 from covis.workflows.saved import Up, open_scene
 

@@ -15,13 +15,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from covis.data.scenes import find_photos
+from covis.formats.cameras.colmap import write_colmap
 from covis.formats.chunks import Case, is_chunk_folder, read_chunk_index, read_evaluation_index
-from covis.formats.clips import PathName
-from covis.formats.colmap import write_colmap
-from covis.formats.frames import Frame, as_frame, to_bytes
 from covis.formats.images import read_image, write_image
-from covis.formats.posed import View
-from covis.formats.scenes import find_photos
 from covis.generation.diffusion import TIMESTEPS
 from covis.generation.framing import square_camera, square_pixels
 from covis.generation.model import RELEASED, MvLdm
@@ -30,9 +27,11 @@ from covis.generation.sampling import Sampler
 from covis.generation.shots import Shot, from_camera_file, from_case
 from covis.generation.trajectories import FIELD_OF_VIEW, named_path
 from covis.geometry.camera import Camera
+from covis.geometry.frame import Frame, as_frame, to_bytes
+from covis.geometry.view import View
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError, reading
-from covis.runtime.files import claim_folder, to_json, write_text
+from covis.runtime.files import PathName, claim_folder, to_json, write_text
 from covis.runtime.limits import MAX_GENERATED_FRAMES, require_at_least, require_at_most
 from covis.runtime.progress import track
 

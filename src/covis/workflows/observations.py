@@ -11,13 +11,14 @@ import numpy as np
 from torch import Tensor
 
 from covis.consistency.observation import Observation
-from covis.formats.clips import Clip, PathName
+from covis.data.clips import Clip
+from covis.data.scenes import lens_positions, read_cameras, tie_to_images, undistorted
+from covis.formats.cameras.entry import CameraEntry
 from covis.formats.images import list_folder, list_images, read_image
-from covis.formats.posed import CameraEntry
-from covis.formats.scenes import lens_positions, read_cameras, tie_to_images, undistorted
 from covis.geometry.camera import Camera
 from covis.geometry.sampling import sample
 from covis.runtime.errors import CovisError, reading
+from covis.runtime.files import PathName
 
 Maps = PathName | np.ndarray | Tensor | Sequence[np.ndarray] | Sequence[Tensor]
 """A folder with one file for each frame, in natural order, or one height × width array for each frame."""

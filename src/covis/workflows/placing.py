@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from covis.formats.posed import View
-from covis.formats.scenes import pinhole_view
+from covis.data.scenes import pinhole_view
+from covis.geometry.view import View
+from covis.matching.links import MATCHING_SIDE, link_photos
 from covis.runtime.errors import CovisError, listed
+from covis.sfm.recovery import ADVICE, recover_poses
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import DepthMap, Stereo, posed_depths
-from covis.stereo.poses.matching import MATCHING_SIDE, link_photos
-from covis.stereo.poses.recovery import ADVICE, recover_poses
 from covis.workflows.checkpoint import Checkpoint
-from covis.workflows.footage import Footage
+from covis.workflows.splat_frames import SplatFrames
 
 _LEAST_CONFIRMED = 0.1
 
@@ -29,10 +29,10 @@ class Placed:
     """Of the training views, if checking the cameras needed them."""
 
 
-def place(footage: Footage, size: int, stereo: Stereo, checkpoint: Checkpoint) -> Placed:
-    frames, split = footage.frames, len(footage.frames) - footage.tests
-    if footage.entries:
-        views = [pinhole_view(frame.within(size), entry) for frame, entry in zip(frames, footage.entries, strict=True)]
+def place(source: SplatFrames, size: int, stereo: Stereo, checkpoint: Checkpoint) -> Placed:
+    frames, split = source.frames, len(source.frames) - source.tests
+    if source.entries:
+        views = [pinhole_view(frame.within(size), entry) for frame, entry in zip(frames, source.entries, strict=True)]
         return Placed(views[:split], views[split:], [])
 
     if (placements := checkpoint.placements) is None:

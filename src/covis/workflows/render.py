@@ -12,21 +12,20 @@ from typing import Literal, get_args
 import numpy as np
 import torch
 
-from covis.formats.clips import PathName
-from covis.formats.frames import to_bytes
+from covis.data.scenes import read_cameras
 from covis.formats.images import IMAGE_SUFFIXES, natural_order, write_image
 from covis.formats.mp4 import write_mp4
-from covis.formats.scenes import read_cameras
 from covis.formats.video import VIDEO_SUFFIXES
+from covis.geometry.arrays import RgbImage
 from covis.geometry.camera import Camera
 from covis.geometry.capture import Motion
-from covis.geometry.flights import flight, flight_seconds
+from covis.geometry.frame import to_bytes
 from covis.geometry.gaussians import Gaussians
+from covis.geometry.trajectories import trajectory, trajectory_seconds
 from covis.report.depth_pictures import depth_picture, depth_range, expected_depth
-from covis.report.pictures import Picture
 from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError
-from covis.runtime.files import claim_folder
+from covis.runtime.files import PathName, claim_folder
 from covis.runtime.limits import (
     MAX_FPS,
     MAX_IMAGE_SIDE,
@@ -79,9 +78,9 @@ def render_path(
     saved = open_scene(Path(scene), up)
     if cameras is None:
         motion = path or saved.capture.motion
-        count = frames or fps * flight_seconds(saved.capture, motion)
+        count = frames or fps * trajectory_seconds(saved.capture, motion)
         first = saved.capture.cameras[0]
-        shots = flight(saved.capture, motion, replace(first, cx=first.width / 2, cy=first.height / 2), count)
+        shots = trajectory(saved.capture, motion, replace(first, cx=first.width / 2, cy=first.height / 2), count)
         names = _numbered(count)
     else:
         names, shots = _given(cameras)
@@ -93,7 +92,7 @@ def render_path(
 
     gaussians = saved.gaussians.map(partial(torch.Tensor.to, device=splatting_device(device)))
     draw = partial(_draw, gaussians, torch.full((3,), float(background == "white")))
-    paint: Callable[[Rendering], Picture] = _colour_picture
+    paint: Callable[[Rendering], RgbImage] = _colour_picture
     if depth:
         paint = partial(depth_picture, limits=depth_range(map(draw, shots[:: len(shots) // 6 + 1])))
     renderings = map(draw, track(shots, "Rendering"))
@@ -161,12 +160,12 @@ def _draw(gaussians: Gaussians, background: torch.Tensor, camera: Camera) -> Ren
     return replace(drawn, colour=drawn.colour.cpu(), depth=drawn.depth.cpu(), alpha=drawn.alpha.cpu())
 
 
-def _colour_picture(drawn: Rendering) -> Picture:
+def _colour_picture(drawn: Rendering) -> RgbImage:
     return to_bytes(drawn.colour)
 
 
 def _write_folder(
-    folder: Path, renderings: Iterable[tuple[str, Rendering]], paint: Callable[[Rendering], Picture], depth: bool
+    folder: Path, renderings: Iterable[tuple[str, Rendering]], paint: Callable[[Rendering], RgbImage], depth: bool
 ) -> None:
     """Nothing appears in `folder` until every frame is drawn."""
     with TemporaryDirectory(dir=folder, prefix=".") as temporary:

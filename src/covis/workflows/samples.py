@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import skimage.data
 
-from covis.formats.frames import as_frame
-from covis.formats.posed import View
+from covis.geometry.arrays import RgbImage
 from covis.geometry.camera import Camera
-from covis.report.pictures import Picture
+from covis.geometry.frame import as_frame
+from covis.geometry.view import View
 
 # The calibration that scikit-image documents for its copy, in pixels and metres.
 BASELINE = 0.193001
 _FOCAL, _CENTRE, _CENTRE_SHIFT = 994.978, (311.193 + 0.5, 254.877 + 0.5), 31.086
 
 
-def motorcycle_photos() -> tuple[Picture, Picture, Picture]:
+def motorcycle_photos() -> tuple[RgbImage, RgbImage, RgbImage]:
     """The left photo, the right one, and the right one with a cat pasted in."""
     left, right, _ = skimage.data.stereo_motorcycle()
     tampered = right.copy()

@@ -10,14 +10,14 @@ from typing import Literal, get_args
 import numpy as np
 from jaxtyping import Float
 
-from covis.formats.colmap import is_colmap_model, read_colmap
+from covis.formats.cameras.colmap import is_colmap_model, read_colmap
 from covis.formats.images import natural_order
 from covis.formats.splats.files import read_splat
+from covis.geometry.arrays import Points, Vector
 from covis.geometry.camera import Camera
-from covis.geometry.capture import Capture, Points, describe_capture
+from covis.geometry.capture import Capture, describe_capture
 from covis.geometry.gaussians import Gaussians
 from covis.geometry.guessed_capture import guess_capture
-from covis.geometry.paths import Vector
 from covis.runtime.errors import CovisError, reading
 
 Up = Literal["x", "y", "z", "neg-x", "neg-y", "neg-z"]

@@ -12,10 +12,11 @@ from covis.consistency.pairing import Mode, Pairing, find_outliers
 from covis.consistency.results import Header, PairScore, ScoreResult, SequenceScore, Summary
 from covis.consistency.scorer import Scorer
 from covis.consistency.sequence import score_pairs
-from covis.formats.clips import Clip, Inputs, PathName, find_clips
+from covis.data.clips import Clip, Inputs, find_clips
 from covis.geometry.camera import Camera
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError
+from covis.runtime.files import PathName
 from covis.runtime.progress import track
 from covis.workflows.observations import Known, Maps, observe
 

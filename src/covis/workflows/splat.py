@@ -13,32 +13,31 @@ import numpy as np
 import torch
 from jaxtyping import UInt8
 
-from covis.formats.clips import PathName
+from covis.data.scenes import write_scene
 from covis.formats.images import write_image
-from covis.formats.ply import read_ply, write_ply
-from covis.formats.posed import View
-from covis.formats.scenes import write_scene
+from covis.formats.splats.ply import read_ply, write_ply
 from covis.geometry.gaussians import Gaussians
+from covis.geometry.view import View
 from covis.networks.depth import DepthModel
 from covis.networks.mast3r import Mast3r
 from covis.report.run_report import write_run_report
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError, listed
-from covis.runtime.files import to_json, write_text
+from covis.runtime.files import PathName, to_json, write_text
 from covis.runtime.limits import MAX_SPLAT_SIDE, MIN_SIDE, require_at_least, require_at_most
 from covis.runtime.progress import track
-from covis.splatting.evidence import Evidence
 from covis.splatting.raster.cuda import splatting_device
 from covis.splatting.recipes.choice import RecipeChoice
 from covis.splatting.training import train
+from covis.splatting.training_data import TrainingData
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import Stereo, posed_depths
 from covis.stereo.mast3r import Mast3rStereo
 from covis.workflows.checkpoint import Checkpoint
 from covis.workflows.evaluation import evaluate, quality_measures
-from covis.workflows.footage import Footage, Scene, read_footage
 from covis.workflows.placing import place
 from covis.workflows.saved import stems
+from covis.workflows.splat_frames import Scene, SplatFrames, read_splat_frames
 from covis.workflows.weighing import Weighed, weigh
 
 FORMAT = 1
@@ -121,8 +120,8 @@ def splat(
     require_at_least(steps or 0, 0, "the number of steps")
     require_at_least(seed, 0, "the seed")
     images, cameras = (None if path is None else Path(path) for path in (images, cameras))
-    footage = read_footage(scene, images, cameras, views, all_views, size)
-    _protect_inputs(scene, footage, out)
+    source = read_splat_frames(scene, images, cameras, views, all_views, size)
+    _protect_inputs(scene, source, out)
     settings = (
         recipe,
         choice.resolved_host,
@@ -134,30 +133,30 @@ def splat(
         weigh_consistency,
         seed,
     )
-    checkpoint = Checkpoint(out, footage, settings, RESULTS + ("images",) * footage.own_pictures, overwrite)
+    checkpoint = Checkpoint(out, source, settings, RESULTS + ("images",) * source.own_pictures, overwrite)
     model = None if depth_model is None else DepthModel(Path(depth_model).as_posix())
-    measures = quality_measures(lpips and footage.tests > 0)
+    measures = quality_measures(lpips and source.tests > 0)
     networks, trainer = choose_device(device), splatting_device(device)
     matcher = _make_stereo(stereo, stereo_weights, networks)
 
-    placed = place(footage, size, matcher, checkpoint)
+    placed = place(source, size, matcher, checkpoint)
     weighed = weigh(placed.training, networks) if weigh_consistency else Weighed(placed.training)
     depths = (not weigh_consistency and placed.depths) or posed_depths(matcher, weighed.believed())
-    evidence = choice.prepare(Evidence(weighed.views, depths, model, "cleaning" not in without, weighed.weights))
-    if lost := evidence.unconfirmed:
+    data = choice.prepare(TrainingData(weighed.views, depths, model, "cleaning" not in without, weighed.weights))
+    if lost := data.unconfirmed:
         logging.getLogger("covis").warning(f"No other view confirms {listed(lost)}: the splat may be wrong there.")
-    chosen = choice(evidence)
-    start, journal = chosen.start(evidence), checkpoint.journal(trainer)
-    chosen = replace(chosen, start=lambda _: start, steps=chosen.steps if steps is None else steps)
-    trained = train(evidence, chosen, seed, journal, checkpoint.keep, trainer)
-    checkpoint.keep(journal, surely=True)
+    chosen = choice(data)
+    start, state = chosen.init(data), checkpoint.state(trainer)
+    chosen = replace(chosen, init=lambda _: start, steps=chosen.steps if steps is None else steps)
+    trained = train(data, chosen, seed, state, checkpoint.keep, trainer)
+    checkpoint.keep(state, surely=True)
     write_ply(out / "scene.ply", trained)
     seconds, saved = time.perf_counter() - began, read_ply(out / "scene.ply")
 
-    write_scene(out, weighed.views + placed.test, with_images=footage.own_pictures)
+    write_scene(out, weighed.views + placed.test, with_images=source.own_pictures)
     tests = [evaluate(saved, view, measures) for view in track(placed.test, "Rendering test views")]
     _write_pictures(out / "test", placed.test, [drawn for drawn, _ in tests])
-    shares = [(counts * (255 / (len(depths) - 1))).round().astype("uint8") for counts in evidence.covisibility]
+    shares = [(counts * (255 / (len(depths) - 1))).round().astype("uint8") for counts in data.covisibility]
     _write_pictures(out / "covisibility", weighed.views, shares)
     metrics = SplatMetrics(
         recipe=recipe,
@@ -168,32 +167,28 @@ def splat(
         steps=chosen.steps,
         gaussians=len(saved),
         seconds=seconds,
-        covisibility=evidence.scene_score,
+        covisibility=data.scene_score,
         training_views=[view.frame.name for view in weighed.views],
         test_views=[view.frame.name for view in placed.test],
-        cameras="given" if footage.entries else "recovered",
+        cameras="given" if source.entries else "recovered",
         unplaced=placed.unplaced,
         weighed=weigh_consistency,
         dropped=[view.frame.name for view in weighed.dropped],
         **{kind: fmean(scores[kind] for _, scores in tests) for kind in measures if tests},
     )
     shown = [(view, drawn, scores["psnr"]) for view, (drawn, scores) in zip(placed.test, tests, strict=True)]
-    write_run_report(
-        out / "report.html", asdict(metrics), evidence, start, saved, journal.losses, shown, weighed.dropped
-    )
+    write_run_report(out / "report.html", asdict(metrics), data, start, saved, state.losses, shown, weighed.dropped)
     write_text(out / "metrics.json", to_json(metrics.to_dict()))
     checkpoint.remove()
     return SplatResult(saved, weighed.views, metrics)
 
 
-def _protect_inputs(scene: Scene, footage: Footage, out: Path) -> None:
+def _protect_inputs(scene: Scene, source: SplatFrames, out: Path) -> None:
     given = [scene] if isinstance(scene, str | PathLike) else scene
-    if footage.entries and out.resolve() in {
-        Path(item).resolve() for item in given if isinstance(item, str | PathLike)
-    }:
+    if source.entries and out.resolve() in {Path(item).resolve() for item in given if isinstance(item, str | PathLike)}:
         raise CovisError(f"{out} is the scene's own folder, whose cameras would be replaced: choose another")
-    written = {(out / name).resolve() for name in ("test", "covisibility", *("images",) * footage.own_pictures)}
-    if clashes := written & {path.parent.resolve() for path in footage.files}:
+    written = {(out / name).resolve() for name in ("test", "covisibility", *("images",) * source.own_pictures)}
+    if clashes := written & {path.parent.resolve() for path in source.files}:
         raise CovisError(f"{clashes.pop()} holds the input, and results would be written there: choose another folder")
 
 

@@ -10,10 +10,9 @@ from typing import Any, get_args
 
 import torch
 
-from covis.formats.clips import PathName
 from covis.generation.architecture import ARCHITECTURES
 from covis.generation.batches import Batches
-from covis.generation.footage import find_footage
+from covis.generation.datasets import find_training_scenes
 from covis.generation.model import STABLE_DIFFUSION, MvLdm
 from covis.generation.training import (
     CHECKPOINT,
@@ -27,7 +26,7 @@ from covis.generation.training import (
     recent_loss,
 )
 from covis.runtime.errors import CovisError
-from covis.runtime.files import claim_folder
+from covis.runtime.files import PathName, claim_folder
 from covis.runtime.limits import require_at_least
 
 _log = logging.getLogger("covis")
@@ -99,7 +98,7 @@ def train_generator(
     resuming = resume and (out / CHECKPOINT).is_file()
     if not (resume or overwrite) and (out / CHECKPOINT).exists():
         raise CovisError(f"{out} already holds a run: pass --resume or --overwrite, or choose another folder")
-    scenes = find_footage(folders, gap)
+    scenes = find_training_scenes(folders, gap)
     claim_folder(out, (MODEL, CHECKPOINT), overwrite or resuming)
     settings = {
         "scratch": scratch,

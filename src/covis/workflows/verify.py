@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 
 from covis.consistency.met3r import MEt3R
-from covis.formats.clips import PathName
-from covis.formats.frames import as_frame
+from covis.geometry.frame import as_frame
 from covis.runtime.device import choose_device
+from covis.runtime.files import PathName
 from covis.runtime.progress import track
 from covis.workflows.samples import motorcycle_photos
 

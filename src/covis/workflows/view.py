@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from covis.formats.clips import PathName
 from covis.formats.images import read_image
 from covis.report.stage import Stage
 from covis.report.viewer import serve
+from covis.runtime.files import PathName
 from covis.runtime.limits import require_at_least, require_at_most
 from covis.workflows.saved import Up, open_scene
 

@@ -13,15 +13,14 @@ from covis.consistency.blame import Testimony, blamed_pixels, outlier_views, sli
 from covis.consistency.method import Method
 from covis.consistency.observation import Observation
 from covis.consistency.scorer import Scorer
-from covis.formats.frames import Frame
-from covis.formats.posed import View
+from covis.geometry.arrays import Mask, Plane
+from covis.geometry.frame import Frame
+from covis.geometry.view import View
+from covis.matching.prepared import PreparedFrame
 from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError, listed
 from covis.runtime.progress import track
-from covis.splatting.evidence import BELIEVED
-from covis.stereo.costs import Plane
-from covis.stereo.interface import Mask
-from covis.stereo.picture import Picture
+from covis.splatting.training_data import BELIEVED
 from covis.stereo.posed_matches import nearest_views
 
 _SIZE = 256
@@ -76,7 +75,7 @@ def _hear(views: Sequence[View], pairs: set[tuple[int, int]], device: torch.devi
     """Under the `rigid` preset and the given cameras."""
     scorer = Scorer(Method("rigid"), _SIZE).to(device)
     encoding = threaded_map(lambda view: scorer.encode(scorer.fit(Observation(view.frame, view.camera))), views)
-    encoded: list[Encoded[Picture]] = list(track(encoding, "Encoding views", len(views)))
+    encoded: list[Encoded[PreparedFrame]] = list(track(encoding, "Encoding views", len(views)))
 
     def compare(pair: tuple[int, int]) -> list[Testimony]:
         both = [encoded[index] for index in pair]

@@ -10,8 +10,8 @@ from torch import Tensor
 from covis.consistency.aligners.interface import Aligned
 from covis.consistency.aligners.learned import Held, LearnedAligner
 from covis.consistency.filters import read_at, resize
-from covis.formats.frames import Frame
 from covis.geometry.camera import pixel_centres
+from covis.geometry.frame import Frame
 from covis.networks.weights import Published, read_tensors
 from covis.runtime.errors import import_extra, reading
 

@@ -8,14 +8,14 @@ from torch import nn
 from covis.consistency.aligners.interface import Aligned, Alignment, Encoded
 from covis.consistency.features.interface import Features
 from covis.consistency.observation import Observation
-from covis.formats.frames import Frame
+from covis.geometry.frame import Frame
+from covis.matching.prepared import PreparedFrame
+from covis.matching.two_view import find_matches, motion_of
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.pairs import settled_match
-from covis.stereo.picture import Picture
-from covis.stereo.two_view import find_matches, motion_of
 
 Prepared = TypeVar("Prepared")
-Held = Encoded[tuple[Prepared, Picture | None]]
+Held = Encoded[tuple[Prepared, PreparedFrame | None]]
 
 
 class LearnedAligner(nn.Module, Generic[Prepared]):

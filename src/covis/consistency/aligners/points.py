@@ -4,7 +4,7 @@ from covis.consistency.aligners.interface import Aligned
 from covis.consistency.aligners.learned import Held, LearnedAligner
 from covis.consistency.filters import Planes, resize
 from covis.consistency.point_render import Raster, draw_points, estimate_focal
-from covis.formats.frames import Frame
+from covis.geometry.frame import Frame
 from covis.networks.mast3r import Encoding, Mast3r, PointMap
 
 

@@ -10,8 +10,9 @@ from covis.consistency.aligners.interface import Aligned, Alignment, Encoded
 from covis.consistency.features.interface import Features
 from covis.consistency.filters import read_at, resize
 from covis.consistency.observation import Observation
+from covis.geometry.arrays import Mask
 from covis.geometry.sampling import sample
-from covis.stereo.interface import Encoding, Mask, Match, Stereo, Warp
+from covis.stereo.interface import Encoding, Match, Stereo, Warp
 from covis.stereo.known_depth import match_known
 
 _COARSEST = 8  # Token maps are compared at least every this many pixels.

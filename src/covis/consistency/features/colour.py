@@ -3,7 +3,7 @@
 from torch import nn
 
 from covis.consistency.features.interface import Features
-from covis.formats.frames import Frame
+from covis.geometry.frame import Frame
 
 
 class Colour(nn.Module):

@@ -5,7 +5,7 @@ from torch import nn
 
 from covis.consistency.features.interface import Features
 from covis.consistency.filters import blur, resize
-from covis.formats.frames import Frame
+from covis.geometry.frame import Frame
 from covis.networks.dino import Dino
 from covis.networks.transformer import PATCH
 from covis.runtime.batching import batched

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from covis.consistency.features.interface import Features
-from covis.formats.frames import Frame
+from covis.geometry.frame import Frame
 from covis.networks.dino import Dino, normalise
 from covis.networks.featup import FeatUp, featup_tensors
 from covis.networks.timm_vit import TimmVit

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from covis.formats.ply import read_ply, write_ply
 from covis.formats.splats.compressed_ply import write_compressed_ply
 from covis.formats.splats.dot_splat import read_dot_splat, write_dot_splat
+from covis.formats.splats.ply import read_ply, write_ply
 from covis.formats.splats.spz import read_spz, write_spz
 from covis.geometry.gaussians import Gaussians
 from covis.runtime.errors import CovisError, reading

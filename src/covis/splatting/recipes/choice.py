@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from covis.runtime.errors import CovisError
-from covis.splatting.evidence import Evidence
 from covis.splatting.exposure import even_exposure
 from covis.splatting.recipe import Recipe
 from covis.splatting.recipes.fast import fast
 from covis.splatting.recipes.published import comapgs, corgs, fsgs, gaussian_splatting
+from covis.splatting.training_data import TrainingData
 
 _PLAIN = {"3dgs": gaussian_splatting, "fsgs": fsgs, "corgs": corgs}
 _PARTS = {
@@ -43,12 +43,12 @@ class RecipeChoice:
     def resolved_host(self) -> str | None:
         return self.host or ("corgs" if self.name == "comapgs" else None)
 
-    def prepare(self, evidence: Evidence) -> Evidence:
-        return even_exposure(evidence) if self.name == "fast" and "exposure" not in self.without else evidence
+    def prepare(self, data: TrainingData) -> TrainingData:
+        return even_exposure(data) if self.name == "fast" and "exposure" not in self.without else data
 
-    def __call__(self, evidence: Evidence) -> Recipe:
+    def __call__(self, data: TrainingData) -> Recipe:
         if self.name == "fast":
-            return fast(evidence, self.without)
+            return fast(data, self.without)
         if self.resolved_host:
-            return comapgs(_PLAIN[self.resolved_host](evidence), self.without)
-        return _PLAIN[self.name](evidence)
+            return comapgs(_PLAIN[self.resolved_host](data), self.without)
+        return _PLAIN[self.name](data)

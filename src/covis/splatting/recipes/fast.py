@@ -5,17 +5,17 @@ from collections.abc import Collection
 import numpy as np
 
 from covis.splatting.backdrop import with_backdrop
-from covis.splatting.evidence import Evidence
-from covis.splatting.growth.detail import Detail
-from covis.splatting.growth.fading import Fading
-from covis.splatting.growth.size_limit import SizeLimit
+from covis.splatting.init.dense import DenseInit
+from covis.splatting.losses.smoothness import DepthSmoothness
 from covis.splatting.recipe import Recipe
-from covis.splatting.start.dense import DenseStart
-from covis.splatting.terms.smoothness import DepthSmoothness
+from covis.splatting.strategies.detail import Detail
+from covis.splatting.strategies.fading import Fading
+from covis.splatting.strategies.size_limit import SizeLimit
+from covis.splatting.training_data import TrainingData
 
 
-def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
-    views = min(len(evidence.views), 48)
+def fast(data: TrainingData, without: Collection[str]) -> Recipe:
+    views = min(len(data.views), 48)
 
     def by_views(few: float, many: float) -> float:
         """Many views hold the scene in place themselves, and need less restraint."""
@@ -23,10 +23,10 @@ def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
 
     dropout = by_views(0.2, 0.1), by_views(max(0.36 - 0.02 * views, 0.2), 0.05)
     return Recipe(
-        start=DenseStart(90_000 + 5_000 * views, "single-view" not in without, "edge-fill" not in without),
+        init=DenseInit(90_000 + 5_000 * views, "single-view" not in without, "edge-fill" not in without),
         steps=850 + 50 * views,
         rates={
-            "means": by_views(0.6, 0.28) * evidence.pixel_size,
+            "means": by_views(0.6, 0.28) * data.pixel_size,
             "log_scales": 0.04,
             "quaternions": 3e-3,
             "opacity_logits": 0.05,
@@ -39,8 +39,8 @@ def fast(evidence: Evidence, without: Collection[str]) -> Recipe:
         coarse_share=0.35,
         dropout=(0, 0) if "dropout" in without else dropout,
         random_background=True,
-        terms=[] if "smoothness" in without else [DepthSmoothness(by_views(0.3, 0.1))],
-        growth=[
+        losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.3, 0.1))],
+        strategies=[
             SizeLimit(by_views(20, 60)),
             Fading(1.0 if "fading" in without else 1 - 0.03 / max(views, 3), faint=0.03),
             *([] if "detail" in without else [Detail(0.3, begins=0.38, rounds=4, most=110_000 + 6_000 * views)]),

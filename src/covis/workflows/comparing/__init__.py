@@ -1,1 +1,1 @@
-"""The parts of `covis compare`."""
+"""The stages of `compare`."""

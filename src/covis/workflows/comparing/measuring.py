@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from covis.consistency import sed
 from covis.consistency.pairing import Pairing
 from covis.consistency.results import PairScore
 from covis.consistency.scorer import Scorer
 from covis.consistency.sequence import score_pairs
-from covis.formats.clips import Clip
-from covis.formats.methods import own_cameras
-from covis.formats.posed import CameraEntry, View
+from covis.data.clips import Clip
+from covis.data.methods import own_cameras
+from covis.evaluation import sed
+from covis.evaluation.cache import Cache, content_digest, digest
+from covis.formats.cameras.entry import CameraEntry
+from covis.geometry.view import View
 from covis.quality.distributions import Samples
 from covis.quality.embedders import Embedder
 from covis.report.exhibits import WorstPairs
 from covis.runtime.errors import CovisError, first_line
 from covis.runtime.progress import track
-from covis.workflows.comparing.store import Store, content_digest, digest
 from covis.workflows.observations import Known, camera_entries, observe
 from covis.workflows.score import too_short
 
@@ -33,7 +34,7 @@ _PAIRS, _SED = "pairs", "sed"
 
 
 @dataclass
-class Receipt:
+class Outcome:
     """What became of a sequence, and the way back to its results."""
 
     keys: dict[str, str] = field(default_factory=dict)
@@ -49,26 +50,26 @@ class Receipt:
     def posed(self) -> bool:
         return _SED in self.keys
 
-    def pairs(self, store: Store) -> list[PairScore]:
+    def pairs(self, store: Cache) -> list[PairScore]:
         return [PairScore(**pair) for pair in _unpacked(store.read(self.keys[_PAIRS], "pairs"))]
 
-    def pictures(self, store: Store, pair: PairScore) -> list[str]:
+    def pictures(self, store: Cache, pair: PairScore) -> list[str]:
         """For one of the sequence's worst pairs."""
         return _unpacked(store.read(self.keys[_PAIRS], "pictures"))[str(pair.first)]
 
-    def medians(self, store: Store) -> list[float]:
+    def medians(self, store: Cache) -> list[float]:
         return store.read(self.keys[_SED], "medians").tolist()
 
-    def samples(self, store: Store, embedder: Embedder) -> Samples:
+    def samples(self, store: Cache, embedder: Embedder) -> Samples:
         return torch.from_numpy(store.read(self.keys[embedder.name], "samples"))
 
 
-class Bench:
+class Evaluator:
     def __init__(
         self,
         scorer: Scorer,
         pairing: Pairing,
-        store: Store,
+        store: Cache,
         embedders: Mapping[Embedder, Path | None],
         cameras: Mapping[str, Path],
         epipolar: bool,
@@ -82,8 +83,8 @@ class Bench:
         self.settings = digest(asdict(scorer.header), pairing.gap, *weights)
         """A digest of all that a score depends on, besides the frames."""
 
-    def measure(self, label: str, clip: Clip) -> Receipt:
-        receipt = Receipt()
+    def measure(self, label: str, clip: Clip) -> Outcome:
+        outcome = Outcome()
 
         def keep(kind: str, settings: list[object], compute: Callable[[], Arrays]) -> None:
             key = digest(kind, content, *settings)
@@ -91,8 +92,8 @@ class Bench:
                 with _blaming(clip):
                     arrays = compute()
                 self._store.write(key, arrays)
-                receipt.computed = True
-            receipt.keys[kind] = key
+                outcome.computed = True
+            outcome.keys[kind] = key
 
         try:
             with _blaming(clip):
@@ -101,16 +102,16 @@ class Bench:
             for embedder, weights in self._weights.items():
                 keep(embedder.name, [embedder.version, weights], partial(self._embed, label, clip, embedder))
         except CovisError as error:
-            return Receipt(failure=first_line(error))
+            return Outcome(failure=first_line(error))
         try:
             with _blaming(clip):
-                entries, receipt.cropped = self._camera_entries(clip)
+                entries, outcome.cropped = self._camera_entries(clip)
             if entries:
                 settings = [sed.VERSION, self._pairing.gap, *map(_numbers, entries)]
                 keep(_SED, settings, partial(self._sed, label, clip, entries))
         except CovisError as error:
-            receipt.camera_failure = first_line(error)
-        return receipt
+            outcome.camera_failure = first_line(error)
+        return outcome
 
     def _score(self, label: str, clip: Clip) -> Arrays:
         pairs, worst = [], WorstPairs(self._scorer.header)

@@ -1,0 +1,1 @@
+"""Scenes: what the user's files and arrays stand for."""

@@ -1,0 +1,73 @@
+"""What a reader must know before trusting a ranking, in sentences."""
+
+from collections.abc import Iterator
+
+from covis.evaluation.ranking import MethodScore
+from covis.quality.realism import MEASURES
+from covis.runtime.errors import listed
+
+_MOTION_RATIO = 2
+
+
+def caveats(methods: list[MethodScore], real: MethodScore | None) -> list[str]:
+    rows = [*methods, real] if real else methods
+    return [
+        *(f"{m.name} lacks {listed(m.missing)}, left out for all methods." for m in methods if m.missing),
+        *_lengths(methods),
+        *(note for method in rows for note in _unscored(method)),
+        *_motion(methods, real),
+        *_small_samples(methods),
+    ]
+
+
+def _lengths(methods: list[MethodScore]) -> Iterator[str]:
+    groups = zip(*(method.sequences for method in methods), strict=True)
+    if uneven := [group for group in groups if len({len(sequence.frames) for sequence in group}) > 1]:
+        lengths = ", ".join(f"{len(s.frames)} frames in {m.name}" for m, s in zip(methods, uneven[0], strict=True))
+        others = f" So do {listed([group[0].name for group in uneven[1:]])}." if len(uneven) > 1 else ""
+        yield f"The methods' versions of {uneven[0][0].name} differ in length: {lengths}.{others}"
+
+
+def _unscored(method: MethodScore) -> Iterator[str]:
+    still = [s.name for s in method.sequences if s.mostly_static]
+    advice = "Compare frames further apart with --gap."
+    if method.score is None and still:
+        yield f"{method.name} has no score: the view did not move in {method.static} of {method.pairs} pairs. {advice}"
+    elif still:
+        yield f"The mean of {method.name} leaves out {listed(still)}, where the view mostly stood still. {advice}"
+    if unmatched := [s.name for s in method.sequences if s.score is None and not s.mostly_static]:
+        yield f"The mean of {method.name} leaves out {listed(unmatched)}, where no pair was matched."
+    if method.epipolar and method.epipolar.unmatched:
+        yield (
+            f"The SED of {method.name} leaves out {method.epipolar.unmatched} of {method.epipolar.pairs} pairs, which "
+            "have too few SIFT matches. TSED counts them as inconsistent."
+        )
+
+
+def _motion(methods: list[MethodScore], real: MethodScore | None) -> Iterator[str]:
+    motions = sorted((method.motion, method.name) for method in methods if method.motion is not None)
+    if not motions:
+        return
+    (least, slowest), (most, fastest) = motions[0], motions[-1]
+    if most > _MOTION_RATIO * least and any(method.score is not None for method in methods):
+        yield (
+            f"Camera motion differs by more than {_MOTION_RATIO}×: {fastest} moves {most:.1f} px a pair and {slowest} "
+            f"{least:.1f} px. Smaller steps score better, so the ranking favours the slower methods."
+        )
+    if real and real.motion is not None and not most / _MOTION_RATIO <= real.motion <= least * _MOTION_RATIO:
+        yield (
+            f"The real footage moves {real.motion:.1f} px a pair, against {least:.1f} to {most:.1f} px for the "
+            "methods, so it is only a rough floor."
+        )
+
+
+def _small_samples(methods: list[MethodScore]) -> Iterator[str]:
+    for name in methods[0].quality:
+        measure, found = MEASURES[name], [method.quality[name] for method in methods]
+        if any(realism.too_few for realism in found):
+            unit = f"clips of {length} frames" if (length := measure.embedder.clip_length) else "frames"
+            yield (
+                f"Too few samples for {measure.title}: {min(realism.samples for realism in found):,} generated and "
+                f"{found[0].real_samples:,} real {unit}, where each side needs {measure.enough:,}. "
+                "Do not set these values beside published ones."
+            )

@@ -1,0 +1,1 @@
+"""Keypoints, matches and tracks between frames."""

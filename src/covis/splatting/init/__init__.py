@@ -1,0 +1,1 @@
+"""Starting clouds: each is a function from `TrainingData` to `Gaussians`."""

@@ -1,0 +1,62 @@
+"""A dense start: every view's surfaces, measured where views overlap and guessed where they do not."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from covis.geometry.arrays import Plane
+from covis.geometry.camera import inside, pixel_centres
+from covis.geometry.gaussians import Gaussians
+from covis.geometry.sampling import sample
+from covis.runtime.device import threaded_map
+from covis.splatting.init.completion import complete_depths
+from covis.splatting.init.margins import past_edges
+from covis.splatting.init.points import lift
+from covis.splatting.training_data import TrainingData
+
+_FINEST, _TRIAL = 2.0, 8.0  # Pixels between Gaussians.
+_SAME_SURFACE = 0.02
+_SIZE, _OPACITY, _SCATTER = 0.6, 0.15, 0.05
+
+
+@dataclass(frozen=True)
+class DenseInit:
+    budget: int
+    """About the most Gaussians to place in the frames."""
+    single_view: bool = True
+    """Also where no second view confirms the depth."""
+    edge_fill: bool = True
+    """Continue colour and depth beyond the frames, where new views would otherwise see black."""
+
+    def __call__(self, data: TrainingData) -> Gaussians:
+        depths = complete_depths(data) if self.single_view else [found.depth for found in data.depths]
+
+        def place(spacing: float) -> Gaussians:
+            return Gaussians.join(
+                *threaded_map(lambda index: _lift_view(data, depths, index, spacing), range(len(depths)))
+            )
+
+        cloud = place(max(_TRIAL * math.sqrt(len(place(_TRIAL)) / self.budget), _FINEST))
+        return Gaussians.join(cloud, past_edges(cloud, data)) if self.edge_fill else cloud
+
+
+def _lift_view(data: TrainingData, depths: Sequence[Plane], index: int, spacing: float) -> Gaussians:
+    """The surfaces that no earlier view has placed."""
+    view, found = data.views[index], data.depths[index]
+    size = math.ceil(view.frame.width / spacing), math.ceil(view.frame.height / spacing)
+    pixels = pixel_centres(*size[::-1]) * np.divide((view.frame.width, view.frame.height), size)
+    depth = sample(depths[index], pixels, nearest=True)
+    chosen = np.isfinite(depth) & sample(view.frame.content, pixels)
+    points = view.camera.unproject(pixels, depth)
+    for other in (other for other in found.seen_by if other < index):
+        there, z = data.views[other].camera.project(points)
+        same = np.abs(sample(depths[other], there, nearest=True) - z) < _SAME_SURFACE * z
+        chosen &= ~(same & inside(there, *depths[other].shape))
+    # Faint Gaussians, with the guesses scattered along their rays, leave training a choice of depths.
+    guessed = np.isnan(sample(found.depth, pixels, nearest=True))
+    depth = depth * np.exp(guessed * np.random.default_rng(index).normal(0, _SCATTER, depth.shape))
+    image = cv2.resize(view.frame.array(), size, interpolation=cv2.INTER_AREA)
+    return lift(view.camera.resized(*size), depth, image, chosen, _SIZE, _OPACITY)

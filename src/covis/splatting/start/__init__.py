@@ -1,1 +1,0 @@
-"""Starting clouds: each is a function from `Evidence` to `Gaussians`."""

@@ -1,0 +1,88 @@
+"""All that training may know: the training views, and what stereo found in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+from jaxtyping import Int
+
+from covis.geometry.arrays import Mask, Plane
+from covis.geometry.camera import Camera
+from covis.geometry.view import View
+from covis.networks.depth import DepthModel
+from covis.runtime.errors import CovisError
+from covis.stereo.interface import DepthMap
+
+BELIEVED = 0.5
+"""Pixels with less weight are kept from the stereo and the starting cloud."""
+_CLEANING = np.ones((3, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    views: Sequence[View]
+    depths: Sequence[DepthMap]
+    depth_model: DepthModel | None = None
+    clean_maps: bool = True
+    weights: Sequence[Plane] | None = None
+    """How far each pixel of each view is believed, from 0 to 1."""
+
+    def __post_init__(self) -> None:
+        if not len(self.depth_sample):
+            raise CovisError("no surface was found that two views agree on: check the cameras, and that nothing moved")
+
+    @property
+    def unconfirmed(self) -> list[str]:
+        """The names of the views in which stereo found no depth."""
+        pairs = zip(self.views, self.depths, strict=True)
+        return [view.frame.name for view, found in pairs if np.isnan(found.depth).all()]
+
+    @property
+    def cameras(self) -> list[Camera]:
+        return [view.camera for view in self.views]
+
+    @cached_property
+    def covisibility(self) -> list[Int[np.ndarray, "height width"]]:
+        """CoMapGS's maps: how many other views hold a match for each pixel."""
+        return [
+            np.stack([_cleaned(mask) if self.clean_maps else mask for mask in found.seen_by.values()]).sum(0, np.int16)
+            for found in self.depths
+        ]
+
+    @cached_property
+    def scene_score(self) -> float:
+        """The mean covisibility, as a share of the most there could be."""
+        return float(np.mean([counts.mean() for counts in self.covisibility])) / (len(self.views) - 1)
+
+    @cached_property
+    def depth_sample(self) -> np.ndarray:
+        depths = np.concatenate([found.depth[::4, ::4].ravel() for found in self.depths])
+        return depths[np.isfinite(depths)]
+
+    @cached_property
+    def median_depth(self) -> float:
+        return float(np.median(self.depth_sample))
+
+    @cached_property
+    def pixel_size(self) -> float:
+        """The footprint of one pixel at the median depth, in world units."""
+        return self.median_depth / float(np.mean([camera.fx for camera in self.cameras]))
+
+    @cached_property
+    def extent(self) -> float:
+        """3DGS's scene size: 1.1 times the farthest camera's distance from the cameras' mean."""
+        positions = np.array([camera.position for camera in self.cameras])
+        return 1.1 * float(np.linalg.norm(positions - positions.mean(0), axis=1).max())
+
+    @cached_property
+    def all_round(self) -> bool:
+        """Whether the cameras surround the scene, rather than all facing one way."""
+        return bool(np.linalg.norm(np.mean([camera.rotation[2] for camera in self.cameras], axis=0)) < 0.8)
+
+
+def _cleaned(mask: Mask) -> np.ndarray:
+    return cv2.morphologyEx(
+        cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, _CLEANING), cv2.MORPH_OPEN, _CLEANING
+    )

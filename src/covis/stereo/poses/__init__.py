@@ -1,1 +1,0 @@
-"""Cameras from photos alone."""
