@@ -14,6 +14,7 @@ from covis.matching.outlines import fit_to_outlines, outline_misfit
 from covis.runtime.errors import CovisError
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.filling import smooth
+from covis.stereo.posed_matches import candidate_matches
 
 stereo = BuiltinStereo()
 
@@ -94,6 +95,17 @@ def test_depth_maps_and_covisibility_from_known_cameras():
         assert (np.abs(result.depth / truth - 1) < 0.03).mean() > 0.7
     assert not any(mask[:, :12].any() for mask in found[0].seen_by.values())
     assert all(found[1].seen_by[other][70:120, 100:150].mean() > 0.8 for other in (0, 2))
+
+
+def test_given_matches_are_used_and_nothing_is_matched_again(monkeypatch):
+    cameras = [camera_at(x=x) for x in (0, 0.4)]
+    images, depths = zip(*map(photograph, cameras), strict=True)
+    views = [encode(image) for image in images]
+    matches = candidate_matches(views, cameras)
+    monkeypatch.delattr("covis.stereo.posed_matches.mutual_matches")
+    assert (np.abs(stereo.depths(views, cameras, matches)[0].depth / depths[0] - 1) < 0.03).mean() > 0.7
+    with pytest.raises(CovisError, match="cameras"):
+        stereo.depths(views, cameras, {})
 
 
 @pytest.mark.parametrize("claimed", [{"y": 0.4}, {"yaw": 5}])

@@ -10,7 +10,7 @@ from covis.geometry.frame import Frame
 from covis.matching.keypoints import Keypoints
 from covis.matching.prepared import PreparedFrame
 from covis.matching.texture import Texture
-from covis.stereo.interface import DepthMap, Match
+from covis.stereo.interface import DepthMap, Match, PairMatches
 from covis.stereo.multiview import estimate_depths
 from covis.stereo.pairs import match_pair
 
@@ -27,5 +27,7 @@ class BuiltinStereo:
         found = match_pair(second, first, cameras and cameras[::-1])
         return Match(found.status, found.warps and found.warps[::-1], found.motion)
 
-    def depths(self, views: Sequence[PreparedFrame], cameras: Sequence[Camera]) -> list[DepthMap]:
-        return estimate_depths(views, cameras)
+    def depths(
+        self, views: Sequence[PreparedFrame], cameras: Sequence[Camera], matches: PairMatches | None = None
+    ) -> list[DepthMap]:
+        return estimate_depths(views, cameras, matches)

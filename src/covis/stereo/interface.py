@@ -1,6 +1,6 @@
 """What every kind of stereo provides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
@@ -11,10 +11,13 @@ from covis.geometry.arrays import Mask
 from covis.geometry.camera import Camera
 from covis.geometry.frame import Frame
 from covis.geometry.view import View
+from covis.matching.keypoints import Matches
 from covis.runtime.progress import track
 
 Status = Literal["ok", "static", "unmatched"]
 Encoding = TypeVar("Encoding")
+PairMatches = Mapping[tuple[int, int], Matches]
+"""Candidate matches by the two views' indices, the lower first, in the pixels of those views. Some may be wrong."""
 
 STATIC_MOTION = 0.5
 """Below this median displacement, in pixels, the view did not move."""
@@ -65,9 +68,13 @@ class Stereo(Protocol[Encoding]):
 
     def match(self, first: Encoding, second: Encoding, cameras: tuple[Camera, Camera] | None = None) -> Match: ...
 
-    def depths(self, views: Sequence[Encoding], cameras: Sequence[Camera]) -> list[DepthMap]: ...
+    def depths(
+        self, views: Sequence[Encoding], cameras: Sequence[Camera], matches: PairMatches | None = None
+    ) -> list[DepthMap]:
+        """Of `matches`, those that fit the cameras start the search. Without any, the stereo finds its own."""
 
 
-def posed_depths(stereo: Stereo, views: Sequence[View]) -> list[DepthMap]:
+def posed_depths(stereo: Stereo, views: Sequence[View], matches: PairMatches | None = None) -> list[DepthMap]:
+    """Each view's depth, where another view confirms it. Given `matches`, no keypoints are matched again."""
     encoded = [stereo.encode(view.frame) for view in track(views, "Encoding views")]
-    return stereo.depths(encoded, [view.camera for view in views])
+    return stereo.depths(encoded, [view.camera for view in views], matches)

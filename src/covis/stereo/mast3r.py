@@ -21,7 +21,7 @@ from covis.runtime.errors import CovisError
 from covis.runtime.progress import track
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.dense import Direction, Partial, complete_warps
-from covis.stereo.interface import DepthMap, Match
+from covis.stereo.interface import DepthMap, Match, PairMatches
 from covis.stereo.pairs import hypotheses, settled_match
 from covis.stereo.posed_matches import fit_to_cameras, match_views, nearby_pairs, triangulate
 from covis.stereo.reciprocal import two_way_matches
@@ -114,15 +114,17 @@ class Mast3rStereo:
             motion_of(matches),
         )
 
-    def depths(self, views: Sequence[Mast3rView], cameras: Sequence[Camera]) -> list[DepthMap]:
+    def depths(
+        self, views: Sequence[Mast3rView], cameras: Sequence[Camera], matches: PairMatches | None = None
+    ) -> list[DepthMap]:
         seen_by: list[dict[int, Mask]] = [{} for _ in views]
         sums = [np.zeros((2, *view.picture.shape), np.float32) for view in views]
         for i, j in track(nearby_pairs(cameras), "Matching with MASt3R"):
             both = self.matches(views[i], views[j])
-            for own, other, matches in ((i, j, both), (j, i, both[:, ::-1])):
+            for own, other, found in ((i, j, both), (j, i, both[:, ::-1])):
                 geometry = PlaneParallax.between(cameras[own], cameras[other])
-                matches, shifts = fit_to_cameras(geometry, matches, 2 * views[other].scale.max())
-                here, there = matches[shifts > 1].swapaxes(0, 1)
+                found, shifts = fit_to_cameras(geometry, found, 2 * views[other].scale.max())
+                here, there = found[shifts > 1].swapaxes(0, 1)
                 painted = views[own].paint(here, geometry.parallax(here, there))
                 seen_by[own][other] = np.isfinite(painted)
                 # Least squares over all the views that share the match: a wider baseline counts for more.
@@ -130,7 +132,7 @@ class Mast3rStereo:
                     np.nan_to_num([painted, seen_by[own][other]])
                     * np.square(cameras[i].position - cameras[j].position).sum()
                 )
-        sparse = match_views([view.picture for view in views], cameras)
+        sparse = match_views([view.picture for view in views], cameras, matches)
         depths = [np.divide(weight, total, out=np.full_like(total, np.nan), where=total > 0) for total, weight in sums]
         return [DepthMap(depths[i], seen_by[i], triangulate(cameras, i, sparse[i])) for i in range(len(views))]
 

@@ -15,7 +15,7 @@ from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError
 from covis.runtime.progress import track
 from covis.stereo.filling import drop_specks, steps
-from covis.stereo.interface import DepthMap
+from covis.stereo.interface import DepthMap, PairMatches
 from covis.stereo.posed_matches import match_views, nearest_views, triangulate
 from covis.stereo.sweep import SweepSettings, sweep
 
@@ -29,9 +29,11 @@ _SPECK = 100
 _USEFUL_ANGLE = 0.08
 
 
-def estimate_depths(views: Sequence[PreparedFrame], cameras: Sequence[Camera]) -> list[DepthMap]:
+def estimate_depths(
+    views: Sequence[PreparedFrame], cameras: Sequence[Camera], candidates: PairMatches | None = None
+) -> list[DepthMap]:
     """Sweep each view against its best neighbours, and keep the depths that another view's map confirms."""
-    matches = match_views(views, cameras)
+    matches = match_views(views, cameras, candidates)
     if not any(matches):
         raise CovisError(
             "no two images share enough matches that agree with their cameras: check that the cameras belong to these "

@@ -11,6 +11,7 @@ from covis.geometry.sampling import distance
 from covis.matching.keypoints import Matches, mutual_matches
 from covis.matching.prepared import PreparedFrame
 from covis.runtime.progress import track
+from covis.stereo.interface import PairMatches
 
 _CANDIDATES = 8
 _MIN_MATCHES = 8
@@ -36,12 +37,19 @@ def fit_to_cameras(
     return matches[keep], (inverse_depth * geometry.speed(matches[:, 0], inverse_depth))[keep]
 
 
-def match_views(views: Sequence[PreparedFrame], cameras: Sequence[Camera]) -> list[dict[int, Matches]]:
-    """For each view, by the other view's index: SIFT matches that fit the cameras, where there are enough."""
+def candidate_matches(views: Sequence[PreparedFrame], cameras: Sequence[Camera]) -> PairMatches:
+    """SIFT matches between nearby views. The cameras only choose the pairs, so the matches can test them."""
     keypoints = [view.sift for view in track(views, "Finding keypoints")]
+    pairs = track(nearby_pairs(cameras), "Matching views")
+    return {(i, j): mutual_matches(keypoints[i], keypoints[j], ratio=0.85) for i, j in pairs}
+
+
+def match_views(
+    views: Sequence[PreparedFrame], cameras: Sequence[Camera], candidates: PairMatches | None = None
+) -> list[dict[int, Matches]]:
+    """For each view, by the other view's index: the candidates that fit the cameras, where there are enough."""
     matches: list[dict[int, Matches]] = [{} for _ in views]
-    for i, j in track(nearby_pairs(cameras), "Matching views"):
-        found = mutual_matches(keypoints[i], keypoints[j], ratio=0.85)
+    for (i, j), found in sorted((candidate_matches(views, cameras) if candidates is None else candidates).items()):
         found, shifts = fit_to_cameras(PlaneParallax.between(cameras[i], cameras[j]), found, _TOLERANCE)
         if (shifts > 1).sum() >= _MIN_MATCHES:
             matches[i][j], matches[j][i] = found, found[:, ::-1]
