@@ -9,7 +9,7 @@ from covis.consistency.pairing import Pairing
 from covis.consistency.results import PairScore
 from covis.consistency.scorer import Scorer
 from covis.geometry.frame import Frame
-from covis.runtime.device import WORKERS, threaded_map
+from covis.runtime.device import WORKERS, threaded_map, workers_for
 
 Scored = tuple[PairScore, tuple[Frame, Frame]]
 """A pair with its maps, and its frames at the working size."""
@@ -40,4 +40,5 @@ def score_pairs(scorer: Scorer, observations: Iterable[Observation], pairing: Pa
 
     frames = (_Pending(scorer, scorer.fit(observation)) for observation in observations)
     # Under the MEt3R presets each pair in hand holds 0.4 GB.
-    return threaded_map(compare, pairing(frames), WORKERS if scorer.method.rigid or scorer.device.type != "cpu" else 2)
+    workers = WORKERS if scorer.method.rigid or scorer.device.type != "cpu" else 2
+    return threaded_map(compare, pairing(frames), workers_for(scorer.device, workers))

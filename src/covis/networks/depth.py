@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from covis.runtime.device import choose_device
+from covis.runtime.device import choose_device, upload
 from covis.runtime.errors import CovisError, first_line, import_extra
 
 
 class DepthModel:
-    def __init__(self, name: str | Path) -> None:
-        """`name` is a hub id or a folder. Code that comes with a model is never run."""
+    def __init__(self, name: str | Path, device: str | torch.device | None = None) -> None:
+        """`name` is a hub id or a folder, and the model runs on `device`. Code that comes with it is never run."""
         transformers = import_extra("transformers", "depth", "a depth model")
         try:
             self._processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
@@ -22,7 +22,8 @@ class DepthModel:
         except Exception as error:  # A missing folder, a failed download and a wrong architecture each raise their own.
             raise CovisError(f"cannot load the depth model {name}: {first_line(error)}") from error
         self.name = str(name)
-        self._network = network.to(choose_device(), torch.float32).eval().requires_grad_(False)
+        self._input_sizes: dict[torch.Size, torch.Size] = {}
+        self._network = network.to(choose_device(device), torch.float32).eval().requires_grad_(False)
         default = "relative" if network.config.model_type == "dpt" else "metric"
         self.relative: bool = getattr(network.config, "depth_estimation_type", default) == "relative"
         """Relative models give inverse depth, up to a scale and a shift. Metric ones give depth."""
@@ -30,12 +31,14 @@ class DepthModel:
     def __call__(self, image: Float[Tensor, "3 height width"]) -> Float[Tensor, "height width"]:
         """The model's own output, with gradients. The processor has none, so only its size and statistics are used."""
         processor, size = self._processor, image.shape[1:]
-        blank = np.zeros((*size, 3), np.uint8)
-        wanted = processor(images=blank, return_tensors="pt")["pixel_values"].shape[2:]
-        pixels = F.interpolate(image[None].to(self._network.device), wanted, mode="bicubic")
+        if size not in self._input_sizes:
+            blank = np.zeros((*size, 3), np.uint8)
+            self._input_sizes[size] = processor(images=blank, return_tensors="pt")["pixel_values"].shape[2:]
+        pixels = F.interpolate(image[None].to(self._network.device), self._input_sizes[size], mode="bicubic")
         if getattr(processor, "do_normalize", False):
             mean, deviation = (
-                pixels.new_tensor(values).view(-1, 1, 1) for values in (processor.image_mean, processor.image_std)
+                upload(np.array(values, np.float32), pixels.device).view(-1, 1, 1)
+                for values in (processor.image_mean, processor.image_std)
             )
             pixels = (pixels - mean) / deviation
         predicted = self._network(pixel_values=pixels).predicted_depth
