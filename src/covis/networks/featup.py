@@ -18,6 +18,7 @@ from covis.networks.weights import Published, read_tensors
 Pixels = Float[Tensor, "height width channels"]
 _RADIUS, _TAPS = 3, 7
 _TILE, _READ = 8, 12
+_GPU_TILES = 1024  # All of a 256×256 image, in about 0.5 GB.
 _FOLDER = "https://marhamilresearch4.blob.core.windows.net/feature-upsampling-public/pretrained/"
 _FILE = "dino16_jbu_stack_cocostuff.ckpt"
 _SHA256 = "407dff491058280abfbf38647e9365bf6397bc53d03b13251ed5a6715ef8d1b2"
@@ -68,23 +69,30 @@ class _Stage(nn.Module):
         around = F.pad(F.pad(keys.movedim(-1, 0), (_RADIUS,) * 4, mode="reflect").movedim(0, -1), extra)
         sources = F.pad(source, (0, 0, _TILE // 2, _TILE // 2 + extra[3] // 2, _TILE // 2, _TILE // 2 + extra[5] // 2))
         across = _taps(source.shape[1], source)
-        rows = zip(
+        rows = (
             _tiles(F.pad(guide, extra), _TILE, _TILE),
             _tiles(F.pad(keys, extra), _TILE, _TILE),
             _tiles(around, _TILE + 2 * _RADIUS, _TILE),
             _tiles(sources, _READ, _TILE // 2),
             _taps(source.shape[0], source),
-            strict=True,
         )
-        result = source.new_empty(height + extra[5], len(across), _TILE, source.shape[2])
-        # One row of tiles at a time stays in cache.
-        for row, (guides, queries, neighbours, read, down) in enumerate(rows):
+
+        def upsample(
+            guides: Tensor, queries: Tensor, neighbours: Tensor, read: Tensor, down: Tensor
+        ) -> Float[Tensor, "8 tiles 8 channels"]:
             filters = self._filters(guides, queries, neighbours)
             filters = einsum(
                 einsum(filters, across, "t y x a b, t x b j -> t y x a j"), down, "t y x a j, y a i -> t y x i j"
             )
             mixed = rearrange(filters, "t y x i j -> t (y x) (i j)") @ read.flatten(1, 2)
-            result[row * _TILE : (row + 1) * _TILE] = rearrange(mixed, "t (y x) c -> y t x c", y=_TILE)
+            return rearrange(mixed, "t (y x) c -> y t x c", y=_TILE)
+
+        if source.is_cuda:  # A GPU spends its time on the calls, so it takes many rows in each.
+            result = torch.vmap(upsample, chunk_size=max(_GPU_TILES // len(across), 1))(*rows).flatten(0, 1)
+        else:  # One row of tiles at a time stays in cache.
+            result = source.new_empty(height + extra[5], len(across), _TILE, source.shape[2])
+            for row, parts in enumerate(zip(*rows, strict=True)):
+                result[row * _TILE : (row + 1) * _TILE] = upsample(*parts)
         return result.flatten(1, 2)[:height, :width]
 
     def _filters(
@@ -95,7 +103,7 @@ class _Stage(nn.Module):
     ) -> Float[Tensor, "tiles 8 8 7 7"]:
         likeness = einsum(queries, neighbours, "t y x c, t i j c -> t y x i j").unfold(3, _TAPS, 1).unfold(4, _TAPS, 1)
         likeness = rearrange(likeness.diagonal(dim1=1, dim2=3).diagonal(dim1=1, dim2=2), "t a b y x -> t y x (a b)")
-        offsets = torch.linspace(-1, 1, _TAPS).to(likeness).square()
+        offsets = torch.linspace(-1, 1, _TAPS, device=likeness.device).to(likeness).square()
         nearness = torch.exp(-(offsets[:, None] + offsets).flatten() / (2 * self.sigma_spatial**2))
         filters = (likeness * self.range_temp.exp().clamp(1e-4, 1e4)).softmax(-1) * nearness
         filters = filters / filters.sum(-1, keepdim=True).clamp(min=1e-7)
