@@ -1,120 +1,65 @@
-"""The CUDA paths. Tests marked `gpu` need one, and no network; the others check the calls to gsplat without one."""
+"""A CUDA GPU against the CPU, on seeded synthetic weights and scenes, with no network.
 
-import inspect
-import logging
-from concurrent.futures import ThreadPoolExecutor
+With a GPU, a gsplat that cannot run fails these tests: nothing here may fall back to the CPU.
+"""
+
 from copy import deepcopy
-from threading import Event
+from dataclasses import replace
 
-import gsplat
 import numpy as np
 import pytest
 import torch
-from gsplat.cuda import _torch_impl as plain
+from PIL import Image
 from rule_weights import rule_tensor, save_featup, save_hub_folder, small_tensors
-from synthetic import save_scene, walk
+from synthetic import camera_at, photograph, save_scene, walk
 from test_raster import random_scene
+from test_recipes import save_depth_model
 
 import covis
+from covis.generation.architecture import ARCHITECTURES
+from covis.generation.model import MvLdm
 from covis.networks.dino import Dino
-from covis.quality.ssim import photometric_loss, unfused_loss
-from covis.runtime import batching
+from covis.quality.ssim import photometric_loss
 from covis.splatting.raster import cuda
 from covis.splatting.raster import render as rendering
-from covis.splatting.raster.binning import bin_gaussians
 
-gpu = pytest.mark.gpu
-
-
-def project(means, quats, scales, viewmats, Ks, width, height, eps2d, near_plane, far_plane, **rest):
-    covariances = plain._quat_scale_to_covar_preci(quats, scales, compute_preci=False)[0]
-    radii, *found, _ = plain._fully_fused_projection(
-        means, covariances, viewmats, Ks, width, height, eps2d, near_plane, far_plane
-    )
-    hidden = (radii <= 0).any(-1)  # The CUDA kernel leaves these uninitialised.
-    return radii, *(x.masked_fill(hidden.reshape(*hidden.shape, *[1] * (x.ndim - 2)), torch.nan) for x in found), None
+pytestmark = pytest.mark.gpu
+DEVICES = "cuda", "cpu"
 
 
-def rasterise(means2d, conics, colors, opacities, image_width, image_height, tile_size, isect_offsets, flatten_ids):
-    """Our own blending, of the Gaussians that were binned."""
-    assert isect_offsets.shape == (1, -(-image_height // tile_size), -(-image_width // tile_size))
-    screen = torch.cat([means2d[0], conics[0], opacities[0, :, None], colors[0]], dim=1)[flatten_ids.unique().long()]
-    bins = bin_gaussians(screen.detach().numpy(), image_height, image_width)
-    colour, depth, alpha = rendering._Blend.apply(screen, bins, np.zeros(5, np.float32), image_height, image_width)
-    return torch.cat([colour, depth[None]]).movedim(0, -1)[None], alpha[None, ..., None]
+def assert_near(ours, wanted, share):
+    """By the norm of the difference, as a share of the CPU's. `pytest -rP` shows it."""
+    ours, wanted = (torch.as_tensor(values).detach().cpu().double() for values in (ours, wanted))
+    error = float((ours - wanted).norm() / wanted.norm().clamp(min=1e-30))
+    print(f"{tuple(wanted.shape)}: differs by {error:.1e}")
+    assert ours.shape == wanted.shape and error <= share
 
 
-@pytest.fixture
-def gsplat_in_pytorch(monkeypatch):
-    """Each call is bound to the real function's signature, and then goes to gsplat's own PyTorch version."""
-    stand_ins = {
-        "fully_fused_projection": project,
-        "spherical_harmonics": plain._spherical_harmonics,
-        "isect_tiles": plain._isect_tiles,
-        "isect_offset_encode": lambda n_images, **rest: plain._isect_offset_encode(I=n_images, **rest),
-        "rasterize_to_pixels": rasterise,
-    }
-    for name, stand_in in stand_ins.items():
-        bind = inspect.signature(getattr(gsplat, name)).bind
-        monkeypatch.setattr(gsplat, name, lambda *a, bind=bind, call=stand_in, **k: call(**bind(*a, **k).arguments))
-
-
-def assert_draws_as_the_cpu_does(draw, device, degree):
+def assert_draws_as_the_cpu_does(device, degree):
     gaussians, camera = random_scene(0, opacity=-1.0)
+    gaussians.means[0] = torch.from_numpy(camera.position)  # From here, there is no direction of view.
     gains, background = torch.linspace(0.5, 1, len(gaussians)), torch.tensor([0.9, 0.1, 0.5])
     found = []
-    for function, place in ((draw, device), (rendering._draw_on_cpu, "cpu")):
+    for function, place in ((rendering._draw_on_gpu, device), (rendering._draw_on_cpu, "cpu")):
         own = gaussians.map(lambda tensor, place=place: tensor.clone().to(place).requires_grad_())
         drawn = function(own, gains.to(place), camera, 0.3, degree, background)
         drawn.screen.retain_grad()
         planes = torch.cat([drawn.colour, drawn.depth[None], drawn.alpha[None]]).cpu()
         (planes * torch.randn(planes.shape, generator=torch.manual_seed(0))).sum().backward()
-        found.append([planes, drawn.screen.grad[:, :2], *(tensor.grad for tensor in own.tensors().values())])
+        # gsplat's PyTorch version gives the first Gaussian no finite gradient, and its kernels must.
+        gradients = [drawn.screen.grad[:, :2], *(tensor.grad for tensor in own.tensors().values())]
+        found.append([planes, *(gradient[device == "cpu" :] for gradient in gradients)])
     for ours, wanted in zip(*found, strict=True):
-        assert (ours.cpu() - wanted).norm() <= 0.01 * wanted.norm()
+        assert_near(ours, wanted, 0.01)
 
 
-@pytest.mark.parametrize("degree", [0, 3])
-def test_the_gsplat_calls_give_the_cpus_image_and_gradients(gsplat_in_pytorch, degree):
-    assert_draws_as_the_cpu_does(rendering._draw_on_gpu, "cpu", degree)
-
-
-def test_the_gpus_loss_is_the_fused_one():
-    image, reference = torch.rand(2, 3, 40, 53, generator=torch.manual_seed(0))
-    gradients = [
-        torch.autograd.grad(f(image.requires_grad_(), reference, 0.2), image)[0]
-        for f in (unfused_loss, photometric_loss)
-    ]
-    assert unfused_loss(image, reference, 0.2).item() == pytest.approx(
-        photometric_loss(image, reference).item(), abs=1e-5
-    )
-    assert (gradients[0] - gradients[1]).abs().max() < 1e-3 * gradients[1].abs().max()
-
-
-def test_a_gpu_with_no_toolkit_is_passed_over_aloud(monkeypatch, caplog, capsys):
-    cuda.gsplat_works.cache_clear()
-    monkeypatch.setattr(cuda, "choose_device", lambda name: torch.device("cuda"))
-    monkeypatch.setattr(cuda, "import_module", lambda name: print("gsplat speaks") or type("Backend", (), {"_C": None}))
-    with caplog.at_level(logging.WARNING, "covis"):
-        assert cuda.splatting_device().type == "cpu"
-    cuda.gsplat_works.cache_clear()
-    assert "no CUDA toolkit" in caplog.text
-    assert not capsys.readouterr().out
-
-
-def test_waiting_calls_become_one_batch_and_get_their_own_results(monkeypatch):
-    def network(items):
-        sizes.append(len(items))
-        while len(sizes) == 1 and len(batching._waiting) + len(items) < 6:
-            Event().wait(0.001)
-        return 2 * items
-
-    monkeypatch.setattr(batching, "DEVICES", {"cpu"})
-    sizes, items = [], [torch.full((2 + index % 2,), float(index)) for index in range(6)]
-    with ThreadPoolExecutor(6) as pool:
-        results = list(pool.map(lambda item: batching.batched(network, item), items))
-    assert all(torch.equal(result, 2 * item) for result, item in zip(results, items, strict=True))
-    assert sum(sizes) == 6 and len(sizes) <= 3
+@pytest.fixture
+def draws(monkeypatch):
+    """The calls that reach gsplat."""
+    assert cuda.splatting_device("cuda").type == "cuda"
+    calls, draw = [], cuda.draw
+    monkeypatch.setattr(cuda, "draw", lambda *arguments: calls.append(None) or draw(*arguments))
+    return calls
 
 
 @pytest.fixture
@@ -123,48 +68,119 @@ def synthetic_weights(tmp_path, monkeypatch):
     dino.load_state_dict({key: rule_tensor(key, tensor.shape) for key, tensor in dino.state_dict().items()})
     monkeypatch.setattr(Dino, "pretrained", lambda: deepcopy(dino))
     return {
-        "stereo_weights": save_hub_folder(tmp_path, small_tensors()),
+        "stereo_weights": save_hub_folder(tmp_path / "stereo", small_tensors()),
         "featup_weights": save_featup(tmp_path / "f.ckpt"),
     }
 
 
-@gpu
-def test_scores_on_the_gpu_are_the_cpus(synthetic_weights):
-    ours, wanted = (covis.score(walk(6), device=device).sequences[0].pairs for device in ("cuda", "cpu"))
-    assert [pair.score for pair in ours] == pytest.approx([pair.score for pair in wanted], abs=2e-3)
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    return save_scene(tmp_path_factory.mktemp("scene"))
 
 
-@gpu
-def test_met3r_on_the_gpu_gives_the_cpus_scores_and_gradients(synthetic_weights):
+@pytest.fixture(scope="module")
+def generator(tmp_path_factory):
+    torch.manual_seed(0)
+    model = MvLdm(ARCHITECTURES["small"]).at_size(32)
+    for name, parameter in model.named_parameters():
+        if "proj_out" in name:
+            torch.nn.init.normal_(parameter, std=0.1)
+    model.save((folder := tmp_path_factory.mktemp("model")) / "model.safetensors")
+    return folder
+
+
+def test_rigid_scores(synthetic_weights):
+    ours, wanted = ([p.score for p in covis.score(walk(6), device=device).sequences[0].pairs] for device in DEVICES)
+    assert_near(ours, wanted, 0.01)
+
+
+def test_the_consistency_loss_and_its_gradient(synthetic_weights):
     found = []
-    for device in ("cuda", "cpu"):
+    for device in DEVICES:
+        images = (torch.from_numpy(np.stack(walk(2))).movedim(-1, 1)[None].to(device) / 255).requires_grad_()
+        loss = covis.Consistency().to(device)(images).loss
+        found.append((loss.item(), torch.autograd.grad(loss, images)[0]))
+    assert_near(found[0][0], found[1][0], 0.01)
+    assert_near(found[0][1], found[1][1], 0.2)
+
+
+def test_met3r_scores_and_gradients(synthetic_weights):
+    found = []
+    for device in DEVICES:
         metric = covis.MEt3R(None, rasterizer_kwargs={"radius": 0.2}, **synthetic_weights).to(device)
         images = (2 * torch.rand(2, 2, 3, 64, 64, generator=torch.Generator().manual_seed(0)) - 1).requires_grad_()
         (scores,) = metric(images.to(device))
-        found.append((scores.cpu(), *torch.autograd.grad(scores.nansum(), images)))
-    torch.testing.assert_close(found[0][0], found[1][0], atol=5e-3, rtol=0, equal_nan=True)
-    assert torch.cosine_similarity(found[0][1].flatten(), found[1][1].flatten(), dim=0) > 0.98
+        found.append((scores.cpu(), *torch.autograd.grad(scores.sum(), images)))
+    assert_near(found[0][0], found[1][0], 0.01)
+    assert_near(found[0][1], found[1][1], 0.2)
 
 
-@pytest.fixture
-def toolkit():
-    if not cuda.gsplat_works():
-        pytest.skip("gsplat cannot compile its kernels here")
+@pytest.mark.parametrize("autocast", [False, True])
+def test_the_photometric_loss_keeps_its_precision(autocast):
+    """On smooth images, where SSIM's variances are small differences that TF32 or float16 would ruin."""
+    image, reference = (covis.as_frame("photo", photo).image for photo in walk(2, step=0.01))
+    found = []
+    for device in DEVICES:
+        own = image.clone().to(device).requires_grad_()
+        with torch.autocast("cuda", enabled=autocast):
+            loss = photometric_loss(own, reference.to(device), ssim_share=1.0)
+        found.append((loss.item(), torch.autograd.grad(loss, own)[0].cpu()))
+    assert_near(found[0][0], found[1][0], 1e-4)
+    assert_near(found[0][1], found[1][1], 1e-3)
 
 
-@gpu
 @pytest.mark.parametrize("degree", [0, 3])
-def test_gsplat_gives_the_cpus_image_and_gradients(toolkit, degree):
-    assert_draws_as_the_cpu_does(rendering._draw_on_gpu, "cuda", degree)
+def test_gsplats_image_and_gradients(draws, degree):
+    assert_draws_as_the_cpu_does("cuda", degree)
+    assert draws
 
 
-@gpu
-@pytest.mark.parametrize("recipe", ["fast", "3dgs", "comapgs"])
-def test_training_on_the_gpu_is_as_good(tmp_path, recipe):
-    """With no toolkit, this checks the way back to the CPU kernels."""
-    scene = save_scene(tmp_path / "scene")
-    psnrs = [
-        covis.splat(scene, tmp_path / device, views=3, recipe=recipe, steps=300, device=device).metrics.psnr
-        for device in ("cuda", "cpu")
+def test_gsplat_with_empty_broken_and_far_scenes(draws):
+    gaussians, camera = random_scene(2)
+    shift, background = torch.tensor([4096.0, -2048, 1024]), torch.tensor([0.2, 0.4, 0.6])
+    cases = [(replace(gaussians, **{name: torch.nan * getattr(gaussians, name)}), camera) for name in
+             ("means", "log_scales", "opacity_logits")]  # fmt: skip
+    cases += [
+        (gaussians.map(lambda tensor: tensor[:0]), camera),
+        (
+            replace(gaussians, means=gaussians.means + shift),
+            camera.placed(camera.rotation, camera.position + shift.numpy()),
+        ),
     ]
-    assert psnrs[0] == pytest.approx(psnrs[1], abs=0.5)
+    for splat, view in cases:
+        ours = covis.render(splat.map(torch.Tensor.cuda), view, background=background).colour
+        assert ours.is_cuda
+        assert_near(ours, covis.render(splat, view, background=background).colour, 1e-3)
+
+
+@pytest.mark.parametrize(("recipe", "steps"), [("fast", 300), ("3dgs", 300), ("comapgs", 200), ("fsgs", 200)])
+def test_gsplat_trains_as_well_as_the_cpu(draws, scene, tmp_path, recipe, steps):
+    options = {"views": 3, "recipe": recipe, "steps": steps}
+    if recipe == "fsgs":
+        save_depth_model(tmp_path / "model", "relative")
+        options["depth_model"] = tmp_path / "model"
+    wanted = covis.splat(scene, tmp_path / "cpu", device="cpu", **options).metrics
+    assert not draws
+    ours = covis.splat(scene, tmp_path / "cuda", device="cuda", **options).metrics
+    assert len(draws) >= steps
+    assert_near(ours.psnr, wanted.psnr, 0.5 / wanted.psnr)
+
+
+def test_generating_in_float16(generator, tmp_path):
+    photo, found = photograph(camera_at(size=(80, 60)))[0], []
+    for device in DEVICES:
+        covis.generate(photo, tmp_path / device, weights=generator, frames=7, steps=5, device=device)
+        found.append(np.array([Image.open(file) for file in sorted((tmp_path / device / "images").iterdir())], float))
+    assert len(found[0]) > 6 and found[1][1:].std() > 10
+    assert_near(*found, 0.01)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "no"])
+def test_training_a_generator_and_resuming(scene, tmp_path, precision):
+    options = {"scratch": "small", "size": 16, "batch": 1, "autoencoder_steps": 3, "rate": 0.01}
+    wanted = covis.train_generator(scene, tmp_path / "cpu", steps=6, device="cpu", **options)
+    options |= {"device": "cuda", "precision": precision, "resume": True}
+    for steps in (3, 6):
+        ours = covis.train_generator(scene, tmp_path / "cuda", steps=steps, **options)
+    assert_near(ours.autoencoder_losses, wanted.autoencoder_losses, 0.05)
+    assert_near(ours.losses, wanted.losses, 0.05)

@@ -143,8 +143,8 @@ def test_the_proximity_loss_pulls_towards_the_cloud_with_the_papers_weights(trai
     drawn = covis.render(replace(start.map(lambda tensor: tensor[:5]), means=means), camera)
     crowded = replace(training_data)
     vars(crowded)["scene_score"] = 0.85
-    assert Proximity().weights(crowded, 0, drawn).tolist() == pytest.approx([1, 1 / 2, 1 / 3, 0.5, 0.5])
-    assert Proximity(False, False).weights(crowded, 0, drawn).tolist() == [1, 1, 1, 0, 0]
+    assert Proximity().weights(crowded)(0, drawn).tolist() == pytest.approx([1, 1 / 2, 1 / 3, 0.5, 0.5])
+    assert Proximity(False, False).weights(crowded)(0, drawn).tolist() == [1, 1, 1, 0, 0]
 
 
 def test_pseudo_cameras_stay_near_the_training_ones(training_data, round_about):

@@ -9,6 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Float32
 from numba import prange
 from torch import Tensor
@@ -38,31 +39,50 @@ def photometric_loss(image: Image, reference: Image, ssim_share: float = 0.2) ->
     """(1 − ssim_share)·L1 + ssim_share·(1 − SSIM), with gradients to `image` only."""
     if image.shape != reference.shape or image.ndim != 3:
         raise CovisError(f"cannot compare images of shapes {tuple(image.shape)} and {tuple(reference.shape)}")
-    if image.is_cuda:
-        return unfused_loss(image.float(), reference.detach().to(image.device, torch.float32), ssim_share)
-    image, reference = (tensor.to("cpu", torch.float32).contiguous() for tensor in (image, reference.detach()))
+    device = image.device if image.is_cuda else "cpu"
+    image, reference = (tensor.to(device, torch.float32).contiguous() for tensor in (image, reference.detach()))
     return _PhotometricLoss.apply(image, reference, ssim_share)
 
 
-def unfused_loss(image: Image, reference: Image, ssim_share: float) -> Float[Tensor, ""]:
-    """In plain PyTorch, for a GPU. The blurs are matrix products, because cuDNN would round them to TF32."""
-    rows, columns = (_blur_matrix(side, image.dtype, image.device) for side in image.shape[1:])
-    moments = torch.stack([image, reference, image * image + reference * reference, image * reference])
-    a, b, squares, product = rows @ moments @ columns
-    light = (2 * a * b + _C1) / (a * a + b * b + _C1)
-    detail = (2 * (product - a * b) + _C2) / (squares - a * a - b * b + _C2)
-    return (1 - ssim_share) * (image - reference).abs().mean() + ssim_share * (1 - (light * detail).mean())
+def compare_in_torch(image: Image, reference: Image, ssim_share: float) -> tuple[Float[Tensor, ""], Image]:
+    """The loss and its gradient, for a GPU. It is `_compare_band`'s algebra, which takes half of autograd's calls."""
+    a, b, squares, product = _blur(image, reference, image.square().addcmul_(reference, reference), image * reference)
+    mixed, own = 2 * a * b, a.square().addcmul_(b, b)
+    light, light_norm = mixed + _C1, own + _C1
+    detail, detail_norm = (_C2 - mixed).add_(product, alpha=2), (squares - own).add_(_C2)
+    inverse = (light_norm * detail_norm).reciprocal_()
+    by_product = light * inverse
+    value = by_product * detail
+    by_means = (detail - light).mul_(b).addcmul_(a * value, light_norm - detail_norm).mul_(inverse)
+    by_means, by_squares, by_product = _blur(by_means, value / detail_norm, by_product)
+    slope = by_means.addcmul_(image, by_squares, value=-1).addcmul_(reference, by_product)
+    difference, count = image - reference, image.numel()
+    gradient = difference.sign().mul_((1 - ssim_share) / count).sub_(slope, alpha=2 * ssim_share / count)
+    return difference.abs_().lerp_(1 - value, ssim_share).mean(), gradient
+
+
+def _blur(*images: Image) -> tuple[Image, ...]:
+    """Each plane is a group of its own, so torch uses its own float32 kernel. cuDNN's would round to TF32."""
+    planes = torch.cat(images)[None]
+    count = planes.shape[1]
+    taps = _taps(count, planes.device)
+    with torch.autocast(planes.device.type, enabled=False):
+        planes = F.conv2d(planes, taps.view(count, 1, 1, _TAPS), padding=(0, _RADIUS), groups=count)
+        planes = F.conv2d(planes, taps.view(count, 1, _TAPS, 1), padding=(_RADIUS, 0), groups=count)
+    return planes[0].chunk(len(images))
 
 
 @lru_cache(maxsize=8)
-def _blur_matrix(side: int, dtype: torch.dtype, device: torch.device) -> Float[Tensor, "side side"]:
-    taps = np.abs(np.arange(side)[:, None] - np.arange(side)).clip(max=_RADIUS + 1)
-    return torch.from_numpy(np.append(_WINDOW[_RADIUS:], 0)[taps]).to(device, dtype)
+def _taps(planes: int, device: torch.device) -> Float[Tensor, "planes taps"]:
+    return torch.from_numpy(np.tile(_WINDOW, (planes, 1))).to(device)
 
 
 class _PhotometricLoss(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, image: Tensor, reference: Tensor, ssim_share: float) -> Tensor:
+        if image.is_cuda:
+            value, context.gradient = compare_in_torch(image, reference, ssim_share)
+            return value
         context.gradient = torch.empty_like(image)
         bands = min(numba.get_num_threads(), image.shape[1])
         loss = _compare(image.detach().numpy(), reference.numpy(), ssim_share, bands, context.gradient.numpy())

@@ -20,6 +20,8 @@ from covis.splatting.recipe import Loss, Step
 from covis.splatting.training_data import TrainingData
 
 Classifier = Callable[[Float[Tensor, "n 3"]], Float[Tensor, " n"]]
+Weights = Callable[[int, Rendering], Float[Tensor, " n"]]
+"""Of each Gaussian, from the index of a training view and its rendering."""
 _WIDTH, _STEPS, _BATCH = 64, 1000, 2048
 
 
@@ -32,26 +34,31 @@ class Proximity:
 
     def __call__(self, data: TrainingData, start: Gaussians) -> Loss:
         nearness = train_classifier(start.means.cpu(), start.means.device)
+        weights = self.weights(data, start.means.device)
 
         def loss(step: Step) -> Tensor:
             parts = zip(step.models, step.renderings, strict=True)
             return torch.stack(
-                [
-                    (self.weights(data, step.index, drawn) * (1 - nearness(f.gaussians.means))).mean()
-                    for f, drawn in parts
-                ]
+                [(weights(step.index, drawn) * (1 - nearness(model.gaussians.means))).mean() for model, drawn in parts]
             ).sum()
 
         return loss
 
-    def weights(self, data: TrainingData, index: int, drawn: Rendering) -> Float[Tensor, " n"]:
-        counts, screen = data.covisibility[index], drawn.screen.detach().cpu().numpy()
-        pixels = screen[:, :2] * np.float32(len(counts) / len(drawn.alpha))
-        within = inside(pixels, *counts.shape) & (screen[:, DEPTH] > 0)
-        weights = np.full(len(screen), max(0, (data.scene_score - 0.7) / 0.3) * self.outside_weight, np.float32)
-        columns, rows = pixels[within].astype(int).T
-        weights[within] = 1 / (counts[rows, columns] + 1) if self.inside_weight else 1
-        return torch.from_numpy(weights).to(drawn.screen.device)
+    def weights(self, data: TrainingData, device: str | torch.device = "cpu") -> Weights:
+        outside = max(0, (data.scene_score - 0.7) / 0.3) * self.outside_weight
+        maps = [
+            torch.from_numpy(1 / (counts * self.inside_weight + 1)).to(device, torch.float32)
+            for counts in data.covisibility
+        ]
+
+        def weigh(index: int, drawn: Rendering) -> Float[Tensor, " n"]:
+            weights, screen = maps[index], drawn.screen.detach()
+            pixels = screen[:, :2] * (len(weights) / len(drawn.alpha))
+            within = inside(pixels, *weights.shape) & (screen[:, DEPTH] > 0)
+            columns, rows = pixels.where(within[:, None], 0).long().unbind(1)
+            return weights[rows, columns].where(within, outside)
+
+        return weigh
 
 
 def train_classifier(points: Float[Tensor, "n 3"], device: str | torch.device = "cpu") -> Classifier:

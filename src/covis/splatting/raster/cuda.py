@@ -1,83 +1,103 @@
 """The same rasteriser on a CUDA GPU, through gsplat."""
 
-import logging
-import sys
-from contextlib import redirect_stdout
 from functools import cache
-from importlib import import_module
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from covis.geometry.camera import Camera
 from covis.geometry.gaussians import Gaussians
-from covis.runtime.device import choose_device
-from covis.runtime.errors import CovisError, first_line, import_extra
-from covis.splatting.raster.layout import CONIC_XX, DEPTH, OPACITY, RED, SCREEN_BLUR
+from covis.runtime.device import choose_device, upload, warn_once
+from covis.runtime.errors import CovisError, first_line
+from covis.splatting.raster.gsplat_build import load_gsplat
+from covis.splatting.raster.layout import COLUMNS, CONIC_XX, OPACITY, RED, SCREEN_BLUR
 
 _TILE = 16
+_PARTS = CONIC_XX, OPACITY - CONIC_XX, RED - OPACITY, COLUMNS - RED  # Centre, conic, opacity, and colour with depth.
 
 
 def splatting_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or else a CUDA GPU, if gsplat can run on it; otherwise the CPU."""
+    """Where to draw: on a CUDA GPU that gsplat can use, or else on the CPU. A CUDA GPU that is named must work."""
     device = choose_device(name)
-    return device if device.type == "cuda" and gsplat_works() else torch.device("cpu")
+    if device.type != "cuda":
+        return torch.device("cpu")
+    if name is not None and (reason := obstacle(device)):
+        raise CovisError(f"cannot splat on {name}: {reason}. Without --device, splatting falls back to the CPU")
+    return device if can_draw(device) else torch.device("cpu")
+
+
+def can_draw(device: torch.device) -> bool:
+    """Whether gsplat runs on this CUDA GPU. If not, it says why, once."""
+    if reason := obstacle(device):
+        warn_once(f"Splatting runs on the CPU: {reason}.")
+    return not reason
 
 
 @cache
-def gsplat_works() -> bool:
-    """If not, it says why, once."""
+def obstacle(device: torch.device) -> str | None:
+    """Why gsplat cannot run on this CUDA GPU, or None if it can."""
     try:
-        with redirect_stdout(sys.stderr):  # gsplat compiles its kernels on first use, and prints as it does.
-            import_extra("gsplat", "cuda", "splatting on a GPU")
-            if import_module("gsplat.cuda._backend")._C is None:
-                raise CovisError("gsplat found no CUDA toolkit (nvcc) to compile its kernels with")
-    except (CovisError, RuntimeError, OSError, ImportError) as error:
-        logging.getLogger("covis").warning(f"Splatting runs on the CPU: {first_line(error)}.")
-        return False
-    return True
+        load_gsplat()
+    except CovisError as error:
+        return str(error)
+    import gsplat
+
+    try:  # Kernels that were built for another card load well, and fail only when they run.
+        ones = torch.ones(1, 1, 3, dtype=torch.float32, device=device)
+        gsplat.spherical_harmonics(0, ones[0], ones).sum().item()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        return f"gsplat's kernels do not run on this GPU: {first_line(error)}"
+    return None
 
 
 def draw(
-    gaussians: Gaussians, gains: Float[Tensor, " n"], camera: Camera, near: float, sh_degree: int
-) -> tuple[Float[Tensor, "5 height width"], Float[Tensor, "n columns"], Bool[Tensor, " n"]]:
-    """The planes on black, the projected Gaussians, and which of them are visible."""
+    gaussians: Gaussians, gains: Float[Tensor, " n"], camera: Camera, near: float | Float[Tensor, ""], sh_degree: int
+) -> tuple[
+    Float[Tensor, "4 height width"], Float[Tensor, "height width"], Float[Tensor, "n columns"], Bool[Tensor, " n"]
+]:
+    """Colour on black with depth, alpha, the projected Gaussians, and which of them are visible.
+
+    Most scenes take longer to queue than to draw, so this makes few calls, and waits for the GPU only once: when
+    gsplat counts the entries of its tiles.
+    """
     import gsplat
 
     g, size = gaussians, (camera.width, camera.height)
-    pose, lens, position = map(g.means.new_tensor, (camera.world_to_camera, camera.intrinsics, camera.position))
-    opacities = g.opacity_logits.sigmoid() * gains
+    turn = np.eye(4)
+    turn[:3, :3] = camera.rotation
+    packed = np.concatenate([turn, camera.intrinsics, camera.position], axis=None).astype(np.float32)
+    pose, lens, position = upload(packed, gains.device).split([16, 9, 3])
+    offsets, opacities = g.means - position, g.opacity_logits.sigmoid() * gains
+    # gsplat wants its near plane on the host. It also drops what is transparent, which serves as well.
+    ahead = (offsets.detach() * pose[8:11]).sum(1) > near
     radii, centres, depths, conics, _ = gsplat.fully_fused_projection(
-        g.means,
+        offsets,
         None,
         g.quaternions,
         g.log_scales.exp(),
-        pose[None],
-        lens[None],
+        pose.view(1, 4, 4),
+        lens.view(1, 3, 3),
         *size,
         eps2d=SCREEN_BLUR,
-        near_plane=near,
-        far_plane=torch.finfo().max,
-        opacities=opacities.detach(),
+        near_plane=0.0,
+        far_plane=torch.finfo(torch.float32).max,
+        opacities=(opacities.detach() * ahead).nan_to_num_(),
     )
-    visible = (radii[0] > 0).all(-1)
+    visible = radii[0].all(-1)
     harmonics = torch.cat([g.sh_dc[:, None], g.sh_rest], dim=1)
-    colours = (gsplat.spherical_harmonics(sh_degree, g.means - position, harmonics) + 0.5).clamp(min=0)
-    screen = torch.cat([centres[0], conics[0], opacities[:, None], colours, depths[0, :, None]], dim=1)
-    screen = screen.where(visible[:, None], 0)  # gsplat leaves the rest uninitialised.
+    colours = (gsplat.spherical_harmonics(sh_degree, offsets, harmonics, visible) + 0.5).relu()
+    columns = centres.squeeze(0), conics.squeeze(0), opacities[:, None], colours, depths.T
+    screen = torch.cat(columns, dim=1).where(visible[:, None], 0)  # gsplat leaves the rest uninitialised.
 
-    rows, tiles = screen[None], [-(-side // _TILE) for side in size]
-    _, keys, entries = gsplat.isect_tiles(rows[..., :CONIC_XX], radii, rows[..., DEPTH], _TILE, *tiles)
+    tiles = [-(-side // _TILE) for side in size]
+    _, keys, entries = gsplat.isect_tiles(centres, radii, depths, _TILE, *tiles)
     starts = gsplat.isect_offset_encode(keys, 1, *tiles)
+    centres, conics, opacities, values = screen[None].split(_PARTS, dim=2)
     planes, alpha = gsplat.rasterize_to_pixels(
-        rows[..., :CONIC_XX],
-        rows[..., CONIC_XX:OPACITY],
-        rows[..., RED:],
-        rows[..., OPACITY],
-        *size,
-        _TILE,
-        starts,
-        entries,
+        centres, conics, values, opacities.squeeze(2), *size, _TILE, starts, entries
     )
-    return torch.cat([planes[0], alpha[0]], dim=-1).movedim(-1, 0), screen, visible
+    return planes.squeeze(0).movedim(-1, 0), alpha.view(size[::-1]), screen, visible

@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from covis.geometry.camera import Camera
 from covis.geometry.gaussians import Gaussians
+from covis.runtime.device import upload
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_RENDER_SIDE, require_at_most
 from covis.splatting.raster import cuda
@@ -21,6 +22,7 @@ from covis.splatting.raster.layout import COLUMNS
 from covis.splatting.raster.projection import PackedLens, pack_lens, project, project_backward
 
 _NEAR_SHARE = 0.05
+_NEAR_SAMPLES = 512  # Enough to estimate a quantile of the distances.
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Rendering:
     """Σ z·α·T. Divide by `alpha` for the expected depth."""
     alpha: Float[Tensor, "height width"]
     screen: Float[Tensor, "n columns"]
-    """The projected Gaussians. The first two columns are their centres, in pixels."""
+    """The projected Gaussians. The first two columns are their centres, in pixels. On a GPU, the rows of
+    those that are not visible are zero."""
     visible: Bool[Tensor, " n"]
 
 
@@ -50,31 +53,34 @@ def render(
     drawn there if gsplat can run, and all others on the CPU.
     """
     require_at_most(max(camera.width, camera.height), MAX_RENDER_SIDE, "the longer side of a rendered image")
-    on_gpu = gaussians.means.is_cuda and cuda.gsplat_works()
+    on_gpu = gaussians.means.is_cuda and cuda.can_draw(gaussians.means.device)
     device = gaussians.means.device if on_gpu else torch.device("cpu")
     gaussians = gaussians.map(lambda tensor: tensor.to(device, torch.float32))
     gains = torch.ones(len(gaussians), device=device) if opacity_gains is None else opacity_gains
-    gains = gains.detach().to(device, torch.float32)
+    gains = upload(gains.detach().float(), device)
     _check_shapes(gaussians, gains)
-    near = _near_plane(gaussians, camera) if near is None else near
+    plane = _near_plane(gaussians, camera) if near is None else near
     draw = _draw_on_gpu if on_gpu else _draw_on_cpu
-    return draw(gaussians, gains, camera, near, min(sh_degree, gaussians.sh_degree), background)
+    return draw(gaussians, gains, camera, plane, min(sh_degree, gaussians.sh_degree), background)
 
 
 def _draw_on_gpu(
-    gaussians: Gaussians, gains: Tensor, camera: Camera, near: float, sh_degree: int, background: Tensor | None
+    gaussians: Gaussians, gains: Tensor, camera: Camera, near: float | Tensor, sh_degree: int, background: Tensor | None
 ) -> Rendering:
-    planes, screen, visible = cuda.draw(gaussians, gains, camera, near, sh_degree)
-    colour, (depth, alpha) = planes[:3], planes[3:]
+    if not len(gaussians):  # gsplat divides by their number.
+        drawn = _draw_on_cpu(gaussians.map(Tensor.cpu), gains.cpu(), camera, near, sh_degree, background)
+        return Rendering(*(tensor.to(gains.device) for tensor in vars(drawn).values()))
+    planes, alpha, screen, visible = cuda.draw(gaussians, gains, camera, near, sh_degree)
+    colour, depth = planes.split([3, 1])
     if background is not None:
-        colour = colour + (1 - alpha) * background.detach().to(colour)[:, None, None]
-    return Rendering(colour, depth, alpha, screen, visible)
+        colour = colour.addcmul(1 - alpha, upload(background.detach().float(), gains.device)[:, None, None])
+    return Rendering(colour, depth.squeeze(0), alpha, screen, visible)
 
 
 def _draw_on_cpu(
-    gaussians: Gaussians, gains: Tensor, camera: Camera, near: float, sh_degree: int, background: Tensor | None
+    gaussians: Gaussians, gains: Tensor, camera: Camera, near: float | Tensor, sh_degree: int, background: Tensor | None
 ) -> Rendering:
-    lens = pack_lens(camera, near, sh_degree)
+    lens = pack_lens(camera, float(near), sh_degree)
     screen = _Project.apply(lens, gains, *gaussians.tensors().values())
     bins = bin_gaussians(screen.detach().numpy(), camera.height, camera.width)
     backdrop = np.zeros(5, np.float32)
@@ -92,10 +98,11 @@ def _check_shapes(gaussians: Gaussians, gains: Tensor) -> None:
         raise CovisError(f"the Gaussians' tensors have shapes that do not fit together: {shapes[1:]}")
 
 
-def _near_plane(gaussians: Gaussians, camera: Camera) -> float:
-    sample = gaussians.means.detach()[:: len(gaussians) // 512 + 1].cpu().numpy()
-    distances = np.sort(np.linalg.norm(sample - camera.position, axis=1))
-    return _NEAR_SHARE * float(distances[len(distances) // 10]) if len(distances) else 1.0
+def _near_plane(gaussians: Gaussians, camera: Camera) -> float | Float[Tensor, ""]:
+    """On the Gaussians' device, so that a GPU is not waited for."""
+    sample = gaussians.means.detach()[:: len(gaussians) // _NEAR_SAMPLES + 1]
+    distances = (sample - upload(camera.position, sample.device)).norm(dim=1).sort().values
+    return _NEAR_SHARE * distances[len(distances) // 10] if len(distances) else 1.0
 
 
 def _table(tensor: Tensor) -> np.ndarray:
