@@ -17,20 +17,16 @@ from spoiling import SIZE, deform, square
 
 import covis
 from covis.consistency.pairing import Pairing
-from covis.data.clips import find_clips
-from covis.data.scenes import find_cameras
+from covis.data.loading import find_scenes
 from covis.evaluation.sed import Epipolar, median_distances
-from covis.workflows.observations import camera_entries
 
 _FRAMES = 7
 
 
 def sed(data: Path) -> None:
-    clips = find_clips([data / "videos" / "re10k", *(data / "scenes" / name for name in ("fern", "horns", "bonsai"))])
-    images = [[square(frame) for frame in islice(clip.frames(), _FRAMES)] for clip in clips]
-    cameras = [
-        [entry.camera.square() for entry in camera_entries(find_cameras(clip.path), clip)[:_FRAMES]] for clip in clips
-    ]
+    clips = find_scenes([data / "videos" / "re10k", *(data / "scenes" / name for name in ("fern", "horns", "bonsai"))])
+    images = [[square(frame) for frame in islice(clip.read(), _FRAMES)] for clip in clips]
+    cameras = [[camera.square() for camera in clip.cameras[:_FRAMES]] for clip in clips]
     random = np.random.default_rng(0)
     cases = {
         "true cameras": (images, cameras),
@@ -70,7 +66,7 @@ def overhead(data: Path) -> None:
 
 def length(data: Path, size: int) -> None:
     """A real clip, played back and forth."""
-    images = [square(frame) for frame in find_clips(data / "videos" / "re10k")[0].frames()][::3]
+    images = [square(frame) for frame in find_scenes(data / "videos" / "re10k")[0].read()][::3]
     for count in (200, 2000):
         with TemporaryDirectory() as root:
             Path(root, "method").mkdir()

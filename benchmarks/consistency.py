@@ -18,7 +18,7 @@ from spoiling import SIZE, blur, darken, deform, paste, real_pairs, square
 
 import covis
 from covis.consistency.results import PairScore
-from covis.data.clips import find_clips
+from covis.data.loading import find_scenes
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -95,9 +95,7 @@ def ranking(data: Path) -> None:
         *sorted(data.glob("generated/rooms/*")),
         *sorted(data.glob("generated/orbit/*")),
     ):
-        sequences = [
-            covis.score([square(frame) for frame in clip.frames()]).sequences[0] for clip in find_clips(folder)
-        ]
+        sequences = [covis.score([square(frame) for frame in clip.read()]).sequences[0] for clip in find_scenes(folder)]
         score, matched, motion = (
             fmean(getattr(s, key) for s in sequences) for key in ("score", "matched_score", "motion")
         )
@@ -107,7 +105,7 @@ def ranking(data: Path) -> None:
 
 def speed(data: Path) -> None:
     for folder in ("videos/re10k", "generated/rooms/photonvs", "generated/orbit/real"):
-        clips = [[square(frame) for frame in clip.frames()] for clip in find_clips(data / folder)]
+        clips = [[square(frame) for frame in clip.read()] for clip in find_scenes(data / folder)]
         covis.score(clips[0][:3])
         began = time.perf_counter()
         pairs = sum(len(covis.score(clip).sequences[0].pairs) for clip in clips)

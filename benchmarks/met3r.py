@@ -16,7 +16,7 @@ import tyro
 from spoiling import blur, square
 
 import covis
-from covis.data.clips import find_clips
+from covis.data.loading import find_scenes
 from covis.formats.images import write_image
 
 TESTS = Path(__file__).parents[1] / "tests"
@@ -31,7 +31,7 @@ def run_met3r(data: Path, out: Path, frames: int, *options: str) -> tuple[float,
     if not (out / "featup.ckpt").exists():
         subprocess.run([sys.executable, "-c", _MAKE, out.resolve()], cwd=TESTS, check=True)
     folder = out / f"frames-{frames}"
-    for index, frame in zip(range(frames), find_clips(data / "videos" / "re10k")[0].frames(), strict=False):
+    for index, frame in zip(range(frames), find_scenes(data / "videos" / "re10k")[0].read(), strict=False):
         write_image(folder / f"{index}.png", square(frame))
     weights = "--stereo-weights", out, "--featup-weights", out / "featup.ckpt"
     cost = command("score", folder, "--preset", "met3r", "--json", "--device", "cpu", *options, *weights)
@@ -51,7 +51,7 @@ def bfloat16(data: Path, out: Path) -> None:
 
 def ablation(data: Path, out: Path) -> None:
     def footage(folder: str) -> list[list]:
-        return [[square(frame) for frame in clip.frames()][:11] for clip in find_clips(data / folder)[:2]]
+        return [[square(frame) for frame in clip.read()][:11] for clip in find_scenes(data / folder)[:2]]
 
     def mean(clips: list[list], **options: str) -> str:
         return f"{fmean(covis.score(clip, **options).sequences[0].matched_score for clip in clips):.4f}"

@@ -12,8 +12,9 @@ import tyro
 from scipy.spatial.transform import Rotation
 
 import covis
-from covis.data.scenes import Photo, find_photos, read_cameras
+from covis.data.loading import load_scene
 from covis.data.splits import benchmark_split
+from covis.formats.cameras.files import read_cameras
 from covis.workflows.evaluation import evaluate, quality_measures
 
 Part = Literal["phone", "rotations"]
@@ -56,8 +57,14 @@ def psnr(gaussians: covis.Gaussians, views: list[covis.View]) -> str:
 def phone(data: Path, out: Path) -> None:
     """Fern's test cameras are carried into the recovered scene by the similarity that fits the training cameras."""
     cost = command("splat", data / "scenes" / "phone", "--out", out / "phone", "--overwrite")
-    photos, found = find_photos(data / "scenes" / "fern"), [entry.camera for entry in read_cameras(out / "phone")]
-    training, tests = ([photos[index].load(800) for index in part] for part in benchmark_split(len(photos), 3))
+    photos, found = (
+        load_scene(data / "scenes" / "fern").posed().frames,
+        [entry.camera for entry in read_cameras(out / "phone")],
+    )
+    training, tests = (
+        [load_scene(data / "scenes" / "fern").views([index])[0] for index in part]
+        for part in benchmark_split(len(photos), 3)
+    )
     turned = turns(found, [view.camera for view in training])
     turn, here = turned.mean().as_matrix(), np.array([camera.position for camera in found])
     there = np.array([view.camera.position for view in training]) @ turn.T
@@ -75,10 +82,10 @@ def phone(data: Path, out: Path) -> None:
 
 def rotations(data: Path, out: Path, cases: tuple[str, ...] = ("bonsai:24", "bonsai:12", "horns:3", "room:3")) -> None:
     for scene, count in (case.split(":") for case in cases):
-        photos: list[Photo] = find_photos(data / "scenes" / scene)
+        photos = load_scene(data / "scenes" / scene).posed().frames
         chosen = {photos[index].name: photos[index] for index in benchmark_split(len(photos), int(count))[0]}
         folder = out / f"{scene}-{count}"
-        words = *(photo.path for photo in chosen.values()), "--out", folder, "--steps", 0, "--overwrite", "--json"
+        words = *(photo.source for photo in chosen.values()), "--out", folder, "--steps", 0, "--overwrite", "--json"
         cost = command("splat", *words, check=False)
         if cost.status:
             print(f"{scene}, {count} photos: refused after {cost.cpu:.0f} CPU seconds")

@@ -15,7 +15,7 @@ import numpy as np
 import tyro
 from spoiling import deform, paste
 
-from covis.data.scenes import find_photos
+from covis.data.loading import load_scene
 from covis.data.splits import benchmark_split
 from covis.formats.images import read_image, write_image
 from covis.geometry.frame import to_bytes
@@ -95,18 +95,18 @@ def weighing(run: Runs) -> None:
 
 def spoil(scenes: Path, scene: str, copy: Path, sigma: float) -> Path:
     """The second, fifth and eighth of nine training views are deformed, and get three foreign patches each."""
-    photos, random = find_photos(scenes / scene), np.random.default_rng(1)
-    foreign = find_photos(scenes / "bonsai")
+    photos, random = load_scene(scenes / scene, protocol=True).frames, np.random.default_rng(1)
+    foreign = load_scene(scenes / "bonsai").posed().frames
     (copy / "images").mkdir(parents=True, exist_ok=True)
     shutil.copyfile(scenes / scene / "poses_bounds.npy", copy / "poses_bounds.npy")
     for index, photo in enumerate(photos):
-        image = to_bytes(read_image(photo.path).image)
+        image = to_bytes(read_image(photo.source, profile=False).image)
         if index in benchmark_split(len(photos), 9)[0][1::3]:
             image = deform(image, random, sigma)
             for other in random.choice(len(foreign), 3):
-                patch = to_bytes(read_image(foreign[other].path).resized(*image.shape[1::-1]).image)
+                patch = to_bytes(read_image(foreign[other].source).resized(*image.shape[1::-1]).image)
                 image = paste(image, patch, random, 100)[0]
-        write_image(copy / "images" / f"{photo.path.stem}.png", image)
+        write_image(copy / "images" / f"{photo.source.stem}.png", image)
     return copy
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from covis.data.clips import find_clips
+from covis.data.loading import find_scenes
 from covis.formats.images import list_images, read_image
 from covis.geometry.camera import pixel_centres
 from covis.geometry.frame import Frame, to_bytes
@@ -31,8 +31,8 @@ def real_pairs(data: Path, *, tuning: bool = False) -> Iterator[tuple[str, np.nd
         paths = list_images(data / "scenes" / scene / folder)
         for i in starts(len(paths), 24 if scene == "bonsai" else 16):
             yield scene, square(read_image(paths[i])), square(read_image(paths[i + 1]))
-    for clip in find_clips(data / "videos" / "re10k"):
-        frames = list(clip.frames())
+    for clip in find_scenes(data / "videos" / "re10k"):
+        frames = list(clip.read())
         for i in starts(len(frames), 8):
             yield clip.name, square(frames[i]), square(frames[i + 1])
 

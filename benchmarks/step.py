@@ -16,7 +16,7 @@ import torch
 import tyro
 
 import covis
-from covis.data.scenes import find_photos
+from covis.data.loading import load_scene
 from covis.splatting.recipes.fast import fast
 from covis.splatting.training import train
 from covis.splatting.training_data import TrainingData
@@ -25,8 +25,7 @@ from covis.stereo.interface import posed_depths
 
 
 def main(data: tyro.conf.Positional[Path]) -> None:
-    photos = find_photos(data / "scenes" / "fern")
-    views = [photos[index].load(800) for index in (1, 10, 19)]
+    views = load_scene(data / "scenes" / "fern").views([1, 10, 19])
     training_data = TrainingData(views, posed_depths(BuiltinStereo(), views))
     recipe = fast(training_data, without=())
     cloud = recipe.init(training_data)

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import av
 import cv2
 import numpy as np
 import skimage.data
@@ -69,3 +70,12 @@ def save_scene(folder, count=10, size=(160, 120), scale=1.0):
         folder / "sparse" / "0", {name: c.placed(c.rotation, scale * c.position) for name, c in cameras.items()}
     )
     return folder
+
+
+def save_video(path, images, rotation=0):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", rate=10, options={"qmax": "2"})
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
+        stream.set_display_rotation(rotation)
+        for frame in [*(av.VideoFrame.from_ndarray(image, format="rgb24") for image in images), None]:
+            container.mux(stream.encode(frame))

@@ -7,8 +7,9 @@ from scipy.spatial.transform import Rotation
 from synthetic import save_scene
 
 from covis import CovisError
-from covis.data.scenes import find_cameras, find_photos, read_cameras
+from covis.data.loading import load_scene
 from covis.formats.cameras.colmap import load_pycolmap, read_colmap
+from covis.formats.cameras.files import find_cameras, read_cameras
 
 KINDS = ["binary", "text", "transforms", "re10k", "llff"]
 
@@ -49,7 +50,7 @@ def opengl(camera):
 
 
 def numbers(scene):
-    cameras = [photo.load(800).camera for photo in find_photos(scene)]
+    cameras = [photo.camera.resized(160, 120) for photo in load_scene(scene).posed().frames]
     return np.array([[c.fx, c.fy, c.cx, c.cy, *c.world_to_camera.flat] for c in cameras])
 
 
@@ -92,7 +93,7 @@ def test_transforms_with_missing_frames_an_angle_and_no_extensions(tmp_path):
     (scene / "train" / "view01.png").unlink()
     frames = [{"file_path": f".\\train\\{e.name[:-4]}", "transform_matrix": opengl(e.camera)} for e in entries]
     (scene / "transforms_train.json").write_text(json.dumps({"camera_angle_x": 2 * np.arctan(0.5), "frames": frames}))
-    photos = find_photos(scene)
+    photos = load_scene(scene).posed().frames
     assert [photo.name for photo in photos] == ["view00.png", "view02.png"]
     assert photos[1].camera.fy == pytest.approx(160)
     np.testing.assert_allclose(photos[1].camera.position, entries[2].camera.position, atol=1e-9)
@@ -102,7 +103,7 @@ def test_transforms_distortion_is_opencvs(tmp_path):
     frame = {"file_path": "a.png", "transform_matrix": np.eye(4).tolist(), "k1": 0.1, "k3": 0.5}
     (tmp_path / "t.json").write_text(json.dumps({"w": 200, "h": 100, "fl_x": 100, "frames": [frame]}))
     (entry,) = read_cameras(tmp_path / "t.json")
-    np.testing.assert_allclose(entry.distortion(np.array([[200.0, 50]])), [[260, 50]])
+    np.testing.assert_allclose(entry.distortion(np.array([[1.0, 0]])), [[1.6, 0]])
 
 
 def test_a_caption_is_no_camera_file(tmp_path):

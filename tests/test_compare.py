@@ -72,9 +72,9 @@ def scored(monkeypatch):
     """The labels of the sequences that are scored, and not taken from the cache."""
     labels, original = [], measuring.Evaluator._score
 
-    def spy(self, label, clip):
+    def spy(self, label, scene):
         labels.append(label)
-        return original(self, label, clip)
+        return original(self, label, scene)
 
     monkeypatch.setattr(measuring.Evaluator, "_score", spy)
     return labels
@@ -176,7 +176,7 @@ def test_sequences_are_named_alike_however_they_are_stored(tmp_path):
     assert [s.name for s in covis.score(tmp_path / "posed", size=64).sequences] == ["posed"]
     save_frames(tmp_path, clip(), ["thumbnail.png", "other.png", "third.jpg"])
     found = find_sequences(tmp_path)
-    assert {name: len(list(each.frames())) for name, each in found.items()} == {"frames": 3, "posed": 3, "v1.5": 3}
+    assert {name: len(covis.load_scene(each)) for name, each in found.items()} == {"frames": 3, "posed": 3, "v1.5": 3}
     assert list(find_sequences(tmp_path / "posed")) == ["sequence"]
 
 
@@ -208,7 +208,8 @@ def test_square_crops_take_the_cameras_of_wide_frames(tmp_path):
     rows = [[i, 1, 4 / 3, 0.48, 0.51, 0, 0, *c.world_to_camera[:3].flat] for i, c in enumerate(wide, 1000)]
     (tmp_path / "root" / "cropped" / "a.txt").write_text("\n".join(" ".join(map(str, row)) for row in rows))
     result = compare(tmp_path / "root")
-    assert result.methods[0].epipolar.sed < 0.25 and "centre crops" in result.notes[0]
+    assert result.methods[0].epipolar.sed < 0.25 and "centre crops" in result.notes[1]
+    assert "tied to them by order" in result.notes[0]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not allow these file names")

@@ -13,16 +13,16 @@ from synthetic import camera_at, photograph, walk
 
 import covis
 from covis.consistency.pairing import Pairing
-from covis.data.clips import find_clips
-from covis.data.scenes import read_cameras
+from covis.data.loading import find_scenes
 from covis.evaluation import sed
+from covis.evaluation.measures import MEASURES
 from covis.formats.cameras.colmap import load_pycolmap
+from covis.formats.cameras.files import read_cameras
 from covis.geometry.camera import pixel_centres
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance
 from covis.quality import distributions
 from covis.quality.distributions import Moments, frechet_distance, kernel_distance
 from covis.quality.embedders import DINOV2, I3D, INCEPTION
-from covis.quality.realism import MEASURES
 
 CPU = torch.device("cpu")
 
@@ -79,7 +79,7 @@ def test_sed_needs_matches_and_a_baseline():
 
 def test_tsed_on_real_footage(data):
     path = data / "videos" / "re10k" / "0bf152ef84195293.mp4"
-    frames = list(find_clips(path)[0].frames())[:4]
+    frames = list(find_scenes(path)[0].read())[:4]
     images = [np.ascontiguousarray(frame.scaled(0.8).pixels.permute(1, 2, 0)) for frame in frames]
     cameras = [entry.camera for entry in read_cameras(path.with_suffix(".txt"))][:4]
     assert epipolar(images, cameras).tsed == 1

@@ -1,15 +1,13 @@
 import shutil
 
-import av
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from synthetic import camera_at, photograph, save_frames, save_scene, walk
+from synthetic import camera_at, photograph, save_frames, save_scene, save_video, walk
 from test_raster import random_scene
 
-from covis.data.clips import find_clips
-from covis.data.scenes import find_photos
+from covis.data.loading import find_scenes, load_scene
 from covis.formats.cameras.colmap import read_colmap
 from covis.formats.images import read_image
 from covis.formats.splats.ply import read_ply, write_ply
@@ -17,15 +15,6 @@ from covis.geometry.camera import pixel_centres
 from covis.geometry.frame import as_frame, to_bytes
 from covis.geometry.sampling import sample
 from covis.runtime.errors import CovisError
-
-
-def save_video(path, images, rotation=0):
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("mpeg4", rate=10, options={"qmax": "2"})
-        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
-        stream.set_display_rotation(rotation)
-        for frame in [*(av.VideoFrame.from_ndarray(image, format="rgb24") for image in images), None]:
-            container.mux(stream.encode(frame))
 
 
 def difference(frame, image):
@@ -42,21 +31,21 @@ def test_folders_videos_and_animations_are_one_clip_each(tmp_path):
     Image.fromarray(images[0]).save(
         tmp_path / "b10.gif", append_images=list(map(Image.fromarray, images[1:])), save_all=True
     )
-    clips = find_clips(tmp_path)
+    clips = find_scenes(tmp_path)
     assert [clip.name for clip in clips] == ["a", "b2.mp4", "b10.gif"]
     for clip in clips:
-        assert all(difference(frame, image) < 6 for frame, image in zip(clip.frames(), images, strict=True))
+        assert all(difference(frame, image) < 6 for frame, image in zip(clip.read(), images, strict=True))
 
 
 def test_files_given_directly_keep_their_order(tmp_path):
     folder = save_frames(tmp_path, walk(3))
-    (clip,) = find_clips([folder / "2.png", folder / "0.png", folder / "2.png"])
+    (clip,) = find_scenes([folder / "2.png", folder / "0.png", folder / "2.png"])
     assert clip.names == ["2.png", "0.png", "2.png"]
 
 
 def test_clips_with_one_name_are_told_apart(tmp_path):
     folders = [save_frames(tmp_path / method / "scene", walk(2)) for method in "ab"]
-    assert len({clip.name for clip in find_clips(folders)}) == 2
+    assert len({clip.name for clip in find_scenes(folders)}) == 2
 
 
 def test_rotated_photos_and_videos_come_out_upright(tmp_path):
@@ -66,7 +55,7 @@ def test_rotated_photos_and_videos_come_out_upright(tmp_path):
     Image.fromarray(np.rot90(image)).save(tmp_path / "a.jpg", exif=exif, quality=95)
     assert difference(read_image(tmp_path / "a.jpg"), image) < 4
     save_video(tmp_path / "a.mp4", [np.rot90(image).copy()] * 2, rotation=-90)
-    assert difference(next(find_clips(tmp_path / "a.mp4")[0].frames()), image) < 6
+    assert difference(next(find_scenes(tmp_path / "a.mp4")[0].read()), image) < 6
 
 
 def test_sixteen_bits_cmyk_and_alpha(tmp_path):
@@ -101,20 +90,20 @@ def test_wrong_layouts_and_ranges_are_refused(data):
 
 def test_llff_and_colmap_give_the_same_cameras(tmp_path):
     scene = save_scene(tmp_path, count=3)
-    expected = [photo.camera for photo in find_photos(scene)]
+    expected = [photo.camera for photo in load_scene(scene).posed().frames]
     rows = [
         [*np.column_stack([c.rotation[1], c.rotation[0], -c.rotation[2], c.position, [960, 1280, 1280]]).flat, 1, 9]
         for c in expected
     ]
     shutil.rmtree(scene / "sparse")
     np.save(scene / "poses_bounds.npy", np.array(rows))
-    for photo, camera in zip(find_photos(scene), expected, strict=True):
-        found = photo.load(800).camera
+    for photo, camera in zip(load_scene(scene).posed().frames, expected, strict=True):
+        found = photo.camera.resized(160, 120)
         np.testing.assert_allclose(found.world_to_camera, camera.world_to_camera, atol=1e-12)
         assert (found.fx, found.cx, found.cy) == (160, 80, 60)
     (scene / "images" / "view01.png").unlink()
     with pytest.raises(CovisError, match="3 cameras for 2 images"):
-        find_photos(scene)
+        load_scene(scene)
 
 
 def test_a_distorted_text_model_with_another_size_and_extension(tmp_path):
@@ -131,15 +120,15 @@ def test_a_distorted_text_model_with_another_size_and_extension(tmp_path):
     )
     (tmp_path / "sparse/images.txt").write_bytes(b"1 1 0 0 0 0 0 0 1 a.JPG\r\n\r\n")
     (tmp_path / "sparse/points3D.txt").write_text("")
-    (photo,) = find_photos(tmp_path)
-    assert difference(photo.load(800).frame, ideal) < 0.5 * difference(photo.load(800, undistort=False).frame, ideal)
+    (corrected,), (raw,) = (load_scene(tmp_path, protocol=protocol).read() for protocol in (False, True))
+    assert difference(corrected, ideal) < 0.5 * difference(raw, ideal)
 
 
 def test_a_rotated_image_does_not_fit_its_camera(tmp_path):
     path = save_scene(tmp_path, count=2) / "images" / "view00.png"
     Image.open(path).transpose(Image.Transpose.ROTATE_90).save(path)
     with pytest.raises(CovisError, match="cropped or rotated"):
-        find_photos(tmp_path)[0].load(800)
+        load_scene(tmp_path).views()
 
 
 @pytest.mark.parametrize("model", ["opencv", "simple_radial"])

@@ -11,14 +11,15 @@ from scipy.spatial.transform import Rotation
 from synthetic import camera_at, photograph, save_scene
 
 import covis
-from covis.data.scenes import find_photos, read_cameras
+from covis.data.loading import load_scene
+from covis.formats.cameras.files import read_cameras
 from covis.generation import sampling
 from covis.generation.architecture import ARCHITECTURES
 from covis.generation.framing import square_camera, square_pixels
 from covis.generation.model import MvLdm
 from covis.generation.plans import anchored, autoregressive
 from covis.generation.rays import ray_maps
-from covis.generation.shots import from_camera_file
+from covis.generation.shots import from_cameras
 from covis.generation.trajectories import named_path
 
 LINE = "0.5 0.888889 0.5 0.5 0 0 1 0 0 {} 0 1 0 0 0 0 1 0"
@@ -126,17 +127,17 @@ def test_the_output_is_a_posed_scene(photo, weights, tmp_path, run):
     (record,) = json.loads(out)["scenes"]
     assert (status, record["format"], record["input"]) == (0, 1, "0000.png")
     assert record["calls"][1] == {"contexts": ["0000.png", "0004.png"], "targets": ["0005.png", "0006.png"]}
-    photos = find_photos(tmp_path / "out")
+    photos = load_scene(tmp_path / "out").posed().frames
     for found, camera in zip(photos, named_path("orbit", 6, None, 60), strict=True):
         np.testing.assert_allclose(found.camera.world_to_camera, camera.world_to_camera, atol=1e-9)
         np.testing.assert_allclose(found.camera.intrinsics, camera.resized(32, 32).intrinsics)
     expected = Image.open(photo).resize((43, 32), Image.Resampling.LANCZOS).crop((5, 0, 37, 32))
-    np.testing.assert_array_equal(Image.open(photos[0].path), expected)
+    np.testing.assert_array_equal(Image.open(photos[0].source), expected)
 
     assert "--overwrite" in run(*arguments)[2]
     assert run(*arguments, "--frames", 2, "--overwrite")[0] == 0
     assert len(list((tmp_path / "out" / "images").iterdir())) == 3
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["generation.json", "images", "sparse"]
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == ["generation.json", "images", "sparse"]
 
 
 def test_named_paths_go_right_and_forward():
@@ -178,7 +179,7 @@ def test_an_image_takes_its_own_camera_and_unknown_units_do_not_matter(weights, 
 
 def test_a_realestate_path_keeps_its_units_and_fits_any_photo(photo, tmp_path):
     (tmp_path / "path.txt").write_text("address\n" + "".join(f"{n} {LINE.format(-n)}\n" for n in range(5)))
-    shot = from_camera_file(photo, tmp_path / "path.txt", frames=3)
+    shot = from_cameras(photo, tmp_path / "path.txt", None, frames=3)
     assert (shot.source, shot.scale(), [camera.position[0] for camera in shot.cameras]) == (0, 1, [0, 1, 2, 3])
 
 
@@ -195,8 +196,8 @@ def test_an_evaluation_index(weights, tmp_path, run):
     status, _, error = run(*arguments, "--steps", 1, "--frames", 3)
     assert status == 0 and "lacks 1 of the 3" in error
     for name, numbers, given in (("aa", [3, 4, 5, 6], 3), ("aa-2", [7, 8, 9], 9)):
-        photos = find_photos(out / name)
-        assert [int(found.path.stem) for found in photos] == numbers
+        photos = load_scene(out / name).posed().frames
+        assert [int(found.source.stem) for found in photos] == numbers
         assert [10 * found.camera.position[0] for found in photos] == pytest.approx(numbers)
         assert (np.array(Image.open(out / name / "images" / f"{given:04d}.png")) == given).all()
 
@@ -228,7 +229,7 @@ def test_an_evaluation_index(weights, tmp_path, run):
         ("photo.png --weights missing.ckpt", "missing.ckpt does not exist"),
         ("photo.png --weights photo.png", "cannot read photo.png"),
         ("photo.png --out scene --overwrite", "did not write"),
-        ("scene/images/view00.png --out scene --overwrite", "would replace the input"),
+        ("scene/images/view00.png --cameras scene --out scene --overwrite", "would replace the input"),
     ],
 )
 def test_bad_input_gives_one_line(arguments, expected, photo, weights, tmp_path, monkeypatch, run):

@@ -129,9 +129,7 @@ def test_two_processes_are_killed_and_resume_to_what_one_process_reaches(scenes,
             process.wait()
         steps = steps_saved()
         assert steps >= 3
-        (out / ".cut.model.safetensors").mkdir()  # As if the kill had come during a save.
-        (out / ".cut.model.safetensors" / ".tmp").touch()
-        (out / ".cut.checkpoint.pt").touch()
+        (out / ".covis-staging" / ".tmp").touch()  # As if the kill had come during a save.
         _store, processes = launch(steps)  # Two more, as the autoencoder's were counted.
         assert [process.wait(600) for process in processes] == [0, 0]
     finally:
@@ -144,7 +142,7 @@ def test_two_processes_are_killed_and_resume_to_what_one_process_reaches(scenes,
     finally:
         torch.set_num_threads(threads)
     assert_same_weights(out / "model.safetensors", one.weights)
-    assert sorted(path.name for path in out.iterdir()) == ["checkpoint.pt", "model.safetensors"]
+    assert sorted(path.name for path in out.iterdir()) == [".covis.json", "checkpoint.pt", "model.safetensors"]
 
 
 def test_training_starts_from_stable_diffusion_and_from_its_own_result(scenes, tmp_path):

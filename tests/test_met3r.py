@@ -214,10 +214,11 @@ def test_rigid_takes_other_features_and_distances(tmp_path, run):
     assert plain.score == pytest.approx((plain.matched_score + 1) / 2)
 
 
-def test_verify_fails_on_weights_that_are_not_the_real_ones(weights):
-    from covis.workflows.verify import verify_met3r
+def test_verify_fails_on_weights_that_are_not_the_real_ones(weights, monkeypatch):
+    from covis.workflows import verify
 
-    noise_check, tampering_check = verify_met3r(*weights.values(), noise_pairs=1)
+    monkeypatch.setattr(verify, "_NOISE_PAIRS", 1)
+    noise_check, tampering_check = verify.verify("met3r", **weights)
     assert not noise_check.passed
     assert "tampered" in tampering_check.finding
 
@@ -262,7 +263,7 @@ def test_mast3r_as_a_stereo_gives_warps_depths_and_poses(monkeypatch):
 def test_splatting_runs_on_mast3rs_matches(tmp_path, monkeypatch):
     scene = save_scene(tmp_path / "scene")
     monkeypatch.setattr("covis.stereo.mast3r._LONG_SIDE", 192)
-    network = PerfectNetwork([covis.data.scenes.find_photos(scene)[index].camera for index in (1, 5, 9)])
+    network = PerfectNetwork([covis.load_scene(scene).posed().frames[index].camera for index in (1, 5, 9)])
     network.to = lambda device: network
     monkeypatch.setattr(Mast3r, "pretrained", lambda *arguments, **options: network)
     metrics = covis.splat(scene, tmp_path / "out", views=3, stereo="mast3r", recipe="comapgs", steps=100).metrics

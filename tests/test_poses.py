@@ -5,11 +5,10 @@ import pytest
 import skimage.data
 from PIL import ExifTags, Image
 from scipy.spatial.transform import Rotation
-from synthetic import camera_at, photograph, save_frames
-from test_formats import save_video
+from synthetic import camera_at, photograph, save_frames, save_video
 
 import covis
-from covis.data.scenes import find_photos
+from covis.data.loading import load_scene
 from covis.data.splits import benchmark_split
 from covis.formats.cameras.colmap import read_colmap
 from covis.formats.images import read_image
@@ -46,7 +45,7 @@ def test_a_folder_as_a_phone_leaves_it(tmp_path, run):
     metrics = json.loads(printed)
     assert (status, metrics["cameras"], metrics["unplaced"]) == (0, "recovered", ["cat.jpg"])
     assert "cat.jpg" in notes
-    found = {photo.name: photo.load(800) for photo in find_photos(out)}
+    found = {view.frame.name: view for view in load_scene(out).views()}
     views = [found[name] for name in metrics["training_views"]]
     assert worst_rotation_error([view.camera for view in views], CAMERAS) < 0.7
     assert all(view.camera.rotation[1, 1] > 0.98 for view in views)
@@ -101,7 +100,7 @@ def test_dense_stereo_catches_a_wrong_camera(tmp_path, monkeypatch):
 
 def test_the_photos_are_never_written_over(tmp_path):
     folder = save_frames(tmp_path / "images", [photograph(camera)[0] for camera in CAMERAS[:2]])
-    with pytest.raises(covis.CovisError, match="holds the input"):
+    with pytest.raises(covis.CovisError, match="would replace the input"):
         covis.splat(folder, tmp_path, overwrite=True)
 
 
@@ -122,6 +121,6 @@ def test_the_stated_focal_length_and_fast_decoding(tmp_path, tags, focal):
 
 def test_phone_photos_are_placed_as_ferns_cameras_are(data, tmp_path):
     result = covis.splat(data / "scenes" / "phone", tmp_path, steps=0)
-    photos = find_photos(data / "scenes" / "fern")
+    photos = load_scene(data / "scenes" / "fern").posed().frames
     true = [photos[index].camera for index in benchmark_split(len(photos), 3)[0]]
     assert worst_rotation_error([view.camera for view in result.views], true) < 0.5

@@ -8,7 +8,7 @@ from synthetic import camera_at, save_scene
 from test_raster import random_scene
 
 import covis
-from covis.data.scenes import find_photos
+from covis.data.loading import load_scene
 from covis.geometry.camera import inside
 from covis.geometry.paths import look_at
 from covis.geometry.view import View
@@ -36,7 +36,7 @@ def scene(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def training_data(scene):
-    views, stereo = [photo.load(800) for photo in find_photos(scene)[::4]], BuiltinStereo()
+    views, stereo = load_scene(scene).views()[::4], BuiltinStereo()
     return TrainingData(
         views, stereo.depths([stereo.encode(view.frame) for view in views], [view.camera for view in views])
     )
@@ -186,6 +186,7 @@ def test_densification_clones_small_splits_large_and_deletes_faint(training_data
     strategy.before_backward(step)
     (step.renderings[0].screen[:, 0] @ torch.tensor([6e-4, 6e-4, 4e-4, 0]) / 80).backward()
     with torch.no_grad():
+        strategy.after_backward(step)
         strategy.after_update(step)
     found = (model.gaussians.log_scales[:, 0].exp() / training_data.extent).sort().values
     assert found.tolist() == pytest.approx([0.005, 0.005, 0.05 / 1.6, 0.05 / 1.6, 0.05])

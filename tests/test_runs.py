@@ -12,7 +12,7 @@ from PIL import Image
 from synthetic import save_scene
 
 import covis
-from covis.data.scenes import find_photos
+from covis.data.loading import load_scene
 from covis.geometry.camera import pixel_centres
 from covis.geometry.sampling import sample
 from covis.splatting.exposure import even_exposure
@@ -46,6 +46,8 @@ def test_an_interrupted_run_ends_as_if_it_had_not_been(tmp_path):
 
 def test_a_damaged_checkpoint_is_named(tmp_path):
     scene = save_scene(tmp_path / "scene", count=3, size=(96, 72))
+    with pytest.raises(KeyboardInterrupt), interrupted_at(101):
+        covis.splat(scene, tmp_path, steps=102)
     (tmp_path / "checkpoint.pt").write_bytes(b"PK\3\4")
     with pytest.raises(covis.CovisError, match=r"checkpoint\.pt"):
         covis.splat(scene, tmp_path, steps=1)
@@ -53,7 +55,7 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
 
 
 def test_exposure_is_evened_and_an_even_one_is_left_alone(tmp_path):
-    views = [photo.load(800) for photo in find_photos(save_scene(tmp_path, count=3))]
+    views = load_scene(save_scene(tmp_path, count=3)).views()
     depths, gains = posed_depths(BuiltinStereo(), views), torch.tensor([0.7, 0.75, 0.8])[:, None, None]
     dark = covis.View(covis.as_frame("dark", views[1].frame.image * gains), views[1].camera)
     evened = even_exposure(TrainingData([views[0], dark, views[2]], depths)).views

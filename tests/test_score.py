@@ -123,7 +123,7 @@ def test_known_inputs_from_files(tmp_path, run):
     scene = save_scene(tmp_path, count=3)
     masks = save_frames(tmp_path / "masks", [np.ones((120, 160), np.uint8)] * 3)
     (tmp_path / "depths").mkdir()
-    for index, entry in enumerate(covis.data.scenes.read_cameras(scene)):
+    for index, entry in enumerate(covis.load_scene(scene).frames):
         np.save(tmp_path / "depths" / f"{index}.npy", photograph(entry.camera)[1])
     _, out, _ = run(
         "score",

@@ -48,7 +48,7 @@ def test_a_video_of_odd_size_is_ordinary_h264_and_shows_our_render(saved):
 def test_given_cameras_give_images_with_their_names(saved, run):
     assert run("render", "run", "--out", "images", "--cameras", "run")[0] == 0
     gaussians, cameras = saved
-    assert {path.name for path in Path("images").iterdir()} == set(cameras)
+    assert {path.name for path in Path("images").glob("[!.]*")} == set(cameras)
     for name, camera in cameras.items():
         assert decibels(np.array(Image.open(f"images/{name}")), picture(gaussians, camera)) > 60
 
@@ -84,7 +84,7 @@ def test_earlier_images_are_replaced_only_when_asked_and_only_when_all_are_drawn
                 covis.render_path("run", out, frames=3, overwrite=True)
     assert {path: path.read_bytes() for path in Path("images").iterdir()} == before
     covis.render_path("run", "images", frames=1, overwrite=True)
-    assert sorted(path.name for path in Path("images").iterdir()) == ["frame_00000.png", "notes.txt"]
+    assert sorted(path.name for path in Path("images").glob("[!.]*")) == ["frame_00000.png", "notes.txt"]
 
 
 @pytest.mark.parametrize("ending", SPLAT_ENDINGS)

@@ -4,8 +4,11 @@ import argparse
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Sequence
+from dataclasses import MISSING, field, fields, make_dataclass
 from importlib import import_module
+from typing import Annotated, Any
 
 import covis
 from covis.runtime.errors import CovisError
@@ -22,6 +25,8 @@ COMMANDS = {
     "train-generator": "train the model that makes them",
     "verify": "check the published MEt3R weights",
 }
+"""Each has a dataclass in `covis.options`, and a function in `covis.cli.commands`."""
+_WITH_JSON = "score", "compare", "splat", "generate", "train-generator"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,8 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors then take far fewer page faults.
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's, which is lower than ours.
     words = sys.argv[1:] if arguments is None else arguments
     parser = argparse.ArgumentParser("covis", description=covis.__doc__, epilog="covis COMMAND --help has its options.")
+    parser.add_argument("--version", action="version", version=covis.__version__)
     listing = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         listing.add_parser(name, help=summary)
@@ -57,6 +64,19 @@ def program() -> int:
 def _run(command: str, words: Sequence[str]) -> None:
     import tyro
 
-    name = command.replace("-", "_")
-    function = getattr(import_module(f"covis.cli.{name}"), name)
-    tyro.cli(function, prog=f"covis {command}", args=words, config=(tyro.conf.FlagCreatePairsOff,))
+    from covis import options
+    from covis.runtime.helps import field_helps
+
+    kind = getattr(options, f"{command.title().replace('-', '')}Options")
+    own = {each.name: each for each in fields(kind) if options.PYTHON_ONLY not in each.metadata}
+    first = next(each for each in own.values() if not each.kw_only)
+    flags: list[Any] = []
+    for name, text in field_helps(kind).items():
+        if each := own.get(name):
+            marks = [tyro.conf.arg(help=text), *[tyro.conf.Positional] * (each is first and each.default is MISSING)]
+            flags.append((name, Annotated[each.type, *marks], field(default=each.default)))
+    if command in _WITH_JSON:
+        flags.append(("json", Annotated[bool, tyro.conf.arg(help="Print one JSON document, not a summary.")], False))
+    arguments = make_dataclass("Arguments", flags, namespace={"__doc__": kind.__doc__}, kw_only=True)
+    given: Any = tyro.cli(arguments, prog=f"covis {command}", args=words, config=(tyro.conf.FlagCreatePairsOff,))
+    getattr(import_module("covis.cli.commands"), command.replace("-", "_"))(**vars(given))

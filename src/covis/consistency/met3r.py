@@ -14,6 +14,7 @@ from covis.consistency.observation import Observation
 from covis.consistency.point_render import Raster
 from covis.consistency.scorer import Scorer
 from covis.geometry.frame import as_frame
+from covis.runtime.ambient import full_precision, own_state
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_SCORE_PIXELS, MIN_SIDE, require_at_least, require_at_most
 
@@ -24,6 +25,7 @@ _TUNING_ONLY = {"bin_size", "max_points_per_bin"}  # PyTorch3D's options that do
 class MEt3R(nn.Module):
     """Upstream's arguments, then local checkpoints. Images are never resized: `img_size` is the raster's size."""
 
+    @own_state()
     def __init__(
         self,
         img_size: int | tuple[int, int] | None = 256,
@@ -55,6 +57,7 @@ class MEt3R(nn.Module):
         )
         self.scorer.features.requires_grad_(not freeze)
 
+    @full_precision()
     def forward(
         self,
         images: Float[Tensor, "batch 2 3 height width"],
@@ -71,9 +74,8 @@ class MEt3R(nn.Module):
         require_at_most(images.shape[3:].numel(), MAX_SCORE_PIXELS, "pixels in an image")
         rows = []
         for pair in (images + 1) / 2:
-            with torch.autocast(self.scorer.device.type, enabled=False):
-                first, second = (self.scorer.encode(Observation(as_frame("(images + 1) / 2", image))) for image in pair)
-                found = self.scorer.compare(first, second)
+            first, second = (self.scorer.encode(Observation(as_frame("(images + 1) / 2", image))) for image in pair)
+            found = self.scorer.compare(first, second)
             (aligned,), (values,) = found.directions, found.measures
             row = [values.new_tensor(torch.nan) if found.score is None else found.score]
             row += [aligned.mask.float()] * return_overlap_mask + [

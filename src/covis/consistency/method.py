@@ -48,7 +48,6 @@ class Method:
 
     def resolved(self) -> "Method":
         """With every choice made and checked."""
-        _require("preset", self.preset, tuple(VERSIONS))
         _require("distance", self.distance, _DISTANCES)
         backbones = ("builtin",) if self.rigid else ("mast3r", "dust3r", "raft")
         backbone = self.backbone or backbones[0]

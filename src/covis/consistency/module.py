@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from covis.consistency.method import Method
 from covis.consistency.observation import Observation
 from covis.consistency.scorer import Scorer
+from covis.data.camera_arrays import as_cameras
 from covis.geometry.camera import Camera
 from covis.geometry.frame import as_frame
+from covis.runtime.ambient import full_precision, own_state
 from covis.runtime.errors import CovisError
 from covis.stereo.interface import Status
 
@@ -33,19 +35,25 @@ class BatchScore:
 class Consistency(nn.Module):
     """The `rigid` score of image pairs. Gradients reach the images through the features, not the geometry."""
 
+    @own_state()
     def __init__(self, size: int = 256) -> None:
         super().__init__()
         self.scorer = Scorer(Method(), size)
 
+    @full_precision()
     def forward(
         self,
         images: Float[Tensor, "batch 2 channels height width"],
         *,
-        cameras: Sequence[Sequence[Camera]] | None = None,
+        cameras: Sequence[Sequence[Camera]] | Float[Tensor, "batch 2 4 4"] | None = None,
+        intrinsics: Float[Tensor, "*batch 3 3"] | None = None,
         depths: Float[Tensor, "batch 2 height width"] | None = None,
         masks: Bool[Tensor, "batch 2 height width"] | None = None,
     ) -> BatchScore:
-        """`images` are in [0, 1]. `masks` are false on what to ignore."""
+        """`images` are in [0, 1]. `masks` are false on what to ignore.
+
+        `cameras` may be world-to-camera matrices, with `intrinsics` in pixels: 3 × 3, or batch × 2 × 3 × 3.
+        """
         if images.ndim != 5 or images.shape[1] != 2 or not len(images):
             raise CovisError(f"images must be batch × 2 × channels × height × width, not {tuple(images.shape)}")
         for name, extra in {"cameras": cameras, "depths": depths, "masks": masks}.items():
@@ -56,15 +64,16 @@ class Consistency(nn.Module):
             depth, keep = (
                 None if maps is None else maps[pair, side].detach().float().cpu().numpy() for maps in (depths, masks)
             )
-            camera = None if cameras is None else cameras[pair][side]
-            return Observation(as_frame(f"image {side} of pair {pair}", images[pair, side]), camera, depth, keep)
+            frame = as_frame(f"image {side} of pair {pair}", images[pair, side]).with_maps(keep, depth)
+            if cameras is None:
+                return Observation(frame)
+            lenses = intrinsics if intrinsics is None or intrinsics.ndim == 2 else intrinsics[pair]
+            return Observation(frame, as_cameras(cameras[pair], lenses, lambda _: (frame.width, frame.height))[side])
 
         found = []
-        # Half precision would swamp errors this small.
-        with torch.autocast(self.scorer.device.type, enabled=False):
-            for pair in range(len(images)):
-                first, second = (self.scorer.encode(self.scorer.fit(observe(pair, side))) for side in (0, 1))
-                found.append(self.scorer.compare(first, second))
+        for pair in range(len(images)):
+            first, second = (self.scorer.encode(self.scorer.fit(observe(pair, side))) for side in (0, 1))
+            found.append(self.scorer.compare(first, second))
         frame = first.observation.frame
         # Tied to the images, so that backward() works even when no pair matched.
         zero = (images[:, :, 0, 0, 0] * 0.0).sum().to(frame.pixels)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar, get_args
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -21,8 +21,6 @@ class Pairing:
     gap: int = 1
 
     def __post_init__(self) -> None:
-        if self.mode not in get_args(Mode):
-            raise CovisError(f"unknown pairing {self.mode!r}: choose from {', '.join(get_args(Mode))}")
         if self.gap < 1 or (self.gap > 1 and self.mode != "neighbours"):
             raise CovisError("the gap must be 1 or more, and applies only to pairing by neighbours")
         require_at_most(self.gap, MAX_HELD_FRAMES, "the gap")

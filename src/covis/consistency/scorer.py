@@ -14,7 +14,6 @@ from covis.consistency.method import VERSIONS, Method
 from covis.consistency.observation import Observation
 from covis.consistency.point_render import Raster
 from covis.consistency.results import ErrorMap, Header
-from covis.runtime.errors import CovisError
 from covis.runtime.limits import MIN_SCORE_SIZE, require_at_least
 from covis.stereo.interface import Status
 
@@ -71,9 +70,7 @@ class Scorer(nn.Module):
         observation = observation.resized(self.size)
         if self.method.rigid:
             return replace(observation, frame=without_background(observation.frame))
-        if observation.camera is not None or observation.keep is not None:
-            raise CovisError(f"the preset {self.method.preset} takes no cameras, depths or masks")
-        return Observation(observation.frame.centre_square())
+        return Observation(replace(observation.frame, keep=None).centre_square())
 
     def encode(self, observation: Observation) -> Encoded:
         """For an observation that has been fitted."""

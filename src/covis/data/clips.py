@@ -1,36 +1,31 @@
-"""Which sequences of frames a user's inputs stand for."""
+"""Which sequences of frames a user's paths stand for. Nothing is decoded here."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from pathlib import Path
+from typing import Literal
 
-import numpy as np
-from torch import Tensor
-
-from covis.data.scenes import find_cameras, image_folder
-from covis.formats.images import IMAGE_SUFFIXES, is_animation, list_folder, list_images, read_animation, read_image
-from covis.formats.video import VIDEO_SUFFIXES, count_frames, read_video
-from covis.geometry.frame import Frame, as_frame
+from covis.formats.cameras.files import find_cameras
+from covis.formats.images import image_header, is_animation
+from covis.formats.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_folder, list_images, nothing_to_read, split_masks
+from covis.formats.video import require_video
 from covis.runtime.errors import CovisError
-from covis.runtime.files import PathName
 
-Inputs = PathName | np.ndarray | Tensor | Sequence[PathName] | Sequence[np.ndarray] | Sequence[Tensor]
+PROTOCOL_SIDE = 500
+"""Of a dataset's copies of its images, benchmarks use the smallest with this long side."""
+_PROBED = 200  # Of more pictures than this, the first says whether any may be animated: opening each takes long.
 
 
 @dataclass(frozen=True)
 class Clip:
     name: str
-    frames: Callable[[], Iterator[Frame]]
-    """Decodes from the start, each time it is called."""
-    length: int | None
-    """For progress bars: a video's header can be wrong."""
-    path: Path | None = None
-    names: list[str] | None = None
-    """The file names, if the frames are image files."""
-    files: list[Path] = field(default_factory=list)
-    """What the frames are decoded from."""
+    kind: Literal["stills", "video", "scene"]
+    """An animation counts as a video. A scene is a folder that keeps its frames in a subfolder."""
+    path: Path | None
+    """None for image files that were given one by one."""
+    stills: list[Path] = field(default_factory=list)
+    """With any masks that lie beside them."""
 
 
 @dataclass(frozen=True)
@@ -40,40 +35,42 @@ class BrokenClip:
     error: CovisError
 
 
-def find_clips(inputs: Inputs) -> list[Clip]:
-    """Each folder of images, video or animation is a clip, and a folder of those is one clip each.
+def find_clips(paths: Sequence[Path]) -> list[Clip]:
+    """Each folder of images, scene, video or animation is a clip, and a folder of those is one clip each.
 
-    A posed scene is one clip. Image files given directly form one, and so do arrays or tensors.
+    Image files given directly form one.
     """
-    if isinstance(inputs, np.ndarray | Tensor) and inputs.ndim != 4:
-        raise CovisError(f"a stack of frames needs four axes, and this has the shape {tuple(inputs.shape)}")
-    items = [inputs] if isinstance(inputs, str | PathLike) else list(inputs)
-    if not items:
-        raise CovisError("no input was given")
-    arrays = [item for item in items if isinstance(item, np.ndarray | Tensor)]
-    paths = [Path(item) for item in items if isinstance(item, str | PathLike)]
-    if len(arrays) == len(items):
-        return [Clip("frames", lambda: (as_frame(f"frame {i}", a) for i, a in enumerate(arrays)), len(arrays))]
-    if len(paths) != len(items):
-        raise CovisError("inputs must be all paths, or all arrays or tensors")
-
     if missing := [path for path in paths if not path.exists()]:
         raise CovisError(f"{missing[0]} does not exist")
-    stills = [path for path in paths if _is_still(path)]
-    clips = []
-    for index, path in enumerate(paths):
-        if stills and index == paths.index(stills[0]):
-            clips.append(_from_stills(stills[0].name if len(stills) == 1 else "images", stills, None))
-        elif path not in stills:
-            found = search_clips(path)
-            if not found:
-                raise CovisError(f"{path} holds no images or videos")
+    stills = _stills([path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()])
+    clips, taken, placed = [], set(stills), False
+    for path in paths:
+        if path not in taken:
+            if not (found := search_clips(path)):
+                raise nothing_to_read(path, "holds no images or videos")
             for clip in found:
                 if isinstance(clip, BrokenClip):
                     raise clip.error
                 clips.append(clip)
+        elif not placed:
+            placed = True
+            clips.append(Clip(path.name if len(stills) == 1 else "images", "stills", None, stills))
     uses = Counter(clip.name for clip in clips)
     return [replace(clip, name=clip.path.as_posix()) if uses[clip.name] > 1 and clip.path else clip for clip in clips]
+
+
+def find_clip(paths: Sequence[Path]) -> Clip:
+    """The one clip that the paths stand for. A phone keeps short videos beside its photos: the photos are meant."""
+    if len(paths) == 1 and (folder := paths[0]).is_dir():
+        stills = _stills(list_images(folder))
+        if _is_scene(folder, stills) or (image_copies(folder) and len(stills) < 2):
+            return Clip(_folder_name(folder, ""), "scene", folder)
+        if len(stills) > 1:
+            return Clip(_folder_name(folder, ""), "stills", folder, stills)
+    first, *others = find_clips(paths)
+    if others:
+        raise CovisError(f"a scene is one set of photos or one video, not {first.name} and {others[0].name}")
+    return first
 
 
 def search_clips(path: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()) -> list[Clip | BrokenClip]:
@@ -88,22 +85,29 @@ def is_clip_file(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and not path.is_dir()
 
 
-def _is_still(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir() and not is_animation(path)
+def image_copies(scene: Path, name: str = "images") -> list[Path]:
+    """Datasets ship several sizes: images, images_4, and so on."""
+    folders = (path for path in scene.glob(f"{name}*") if path.name.rstrip("_0123456789") == name)
+    return sorted(filter(Path.is_dir, folders))
 
 
-def _from_stills(name: str, paths: list[Path], folder: Path | None) -> Clip:
-    return Clip(name, lambda: map(read_image, paths), len(paths), folder, [path.name for path in paths], paths)
+def image_folder(scene: Path, long_side: int) -> Path:
+    """The smallest copy of the scene's images that is large enough, or else the largest."""
+    folders = image_copies(scene)
+    if len(folders) < 2:
+        return folders[0] if folders else scene
+    sides = {folder: max(image_header(files[0]).size) for folder in folders if (files := list_images(folder))}
+    return min(sides, key=lambda f: (sides[f] < long_side, abs(sides[f] - long_side)), default=folders[0])
 
 
 def _from_file(name: str, path: Path) -> Clip:
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        if not is_animation(path):
-            return _from_stills(name, [path], path)
-        return Clip(name, lambda: read_animation(path), None, path, files=[path])
+    if path.suffix.lower() in IMAGE_SUFFIXES and not is_animation(path):
+        return Clip(name, "stills", path, [path])
+    if not is_clip_file(path):
+        raise nothing_to_read(path, "is not an image, a video or a folder")
     if path.suffix.lower() in VIDEO_SUFFIXES:
-        return Clip(name, lambda: read_video(path), count_frames(path), path, files=[path])
-    raise CovisError(f"{path} is not an image, a video or a folder")
+        require_video(path)
+    return Clip(name, "video", path)
 
 
 def _folder_name(folder: Path, prefix: str) -> str:
@@ -114,10 +118,10 @@ def _search(folder: Path, prefix: str, ancestors: frozenset[Path]) -> list[Clip 
     """Subfolders of a folder of frames, such as its masks, are not searched. Nor is a lone picture beside clips."""
     if folder.resolve() in ancestors:
         return []
-    stills = _stills(folder)
-    if len(stills) < 2 and (frames := _scene_frames(folder)):
-        return [_from_stills(_folder_name(folder, prefix), frames, folder)]
-    clips = []
+    stills = _stills(list_images(folder))
+    if _is_scene(folder, stills):
+        return [Clip(_folder_name(folder, prefix), "scene", folder)]
+    clips: list[Clip | BrokenClip] = []
     taken = set(stills)
     for path in (path for path in list_folder(folder) if path not in taken):
         if path.is_dir() and len(stills) < 2:
@@ -125,20 +129,28 @@ def _search(folder: Path, prefix: str, ancestors: frozenset[Path]) -> list[Clip 
         elif is_clip_file(path):
             clips += search_clips(path, prefix)
     if len(stills) > 1 or (stills and not clips):
-        clips.insert(0, _from_stills(_folder_name(folder, prefix), stills, folder))
+        clips.insert(0, Clip(_folder_name(folder, prefix), "stills", folder, stills))
     return clips
 
 
-def _scene_frames(folder: Path) -> list[Path]:
-    """The frames of a posed scene that keeps them in a subfolder."""
-    images = image_folder(folder)
-    return _stills(images) if images != folder and find_cameras(folder) else []
+def _is_scene(folder: Path, loose: list[Path]) -> bool:
+    """Whether the frames are in a subfolder, and any loose pictures are only previews."""
+    if not (copies := image_copies(folder)):
+        return len(loose) < 2 and any((folder / f"transforms{part}.json").is_file() for part in ("", "_train"))
+    inner = list_images(copies[0]) if len(loose) > 1 else []
+    if (folder / "metrics.json").is_file() and {p.name for p in loose} & {n for p in inner for n in (p.name, p.stem)}:
+        return False  # A splat was saved beside its photos: `images` holds its copies of those there were then.
+    masked = bool(image_copies(folder, "masks")) and len(loose) < 2
+    return masked or len(inner) > len(loose) or find_cameras(folder) is not None
 
 
-def _stills(folder: Path) -> list[Path]:
-    """A file that cannot be opened spoils the folder's frames, unless the folder is one of animations."""
+def _stills(images: list[Path]) -> list[Path]:
+    """A file that cannot be opened spoils the frames, unless they are animations."""
+    photos = split_masks(images)[0]
+    if len(photos) > _PROBED and not is_animation(photos[0]):
+        return [path for path in images if path.suffix.lower() != ".gif" or not is_animation(path)]
     stills, animated, errors = [], {".gif"}, {}
-    for path in list_images(folder):
+    for path in images:
         try:
             if is_animation(path):
                 animated.add(path.suffix.lower())

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from covis.data.clips import BrokenClip, Clip, is_clip_file, search_clips
-from covis.data.scenes import find_cameras
+from covis.formats.cameras.files import find_cameras
 from covis.formats.cameras.re10k import is_re10k
-from covis.formats.images import list_folder
+from covis.formats.listing import list_folder
 from covis.runtime.errors import CovisError
 
 Sequences = dict[str, Clip | BrokenClip]
@@ -46,13 +46,13 @@ def _clips(path: Path) -> list[Clip | BrokenClip]:
 
 
 def _is_scene(clip: Clip | BrokenClip) -> bool:
-    return isinstance(clip, Clip) and clip.files[0].parent != clip.path
+    return isinstance(clip, Clip) and clip.kind == "scene"
 
 
 def _is_picture(clip: Clip | BrokenClip) -> bool:
     if isinstance(clip, BrokenClip):
         return clip.path.suffix.lower() in (".png", ".webp")
-    return clip.names is not None and clip.files == [clip.path]
+    return clip.stills == [clip.path]
 
 
 def _sole(name: str, clips: list[Clip | BrokenClip], folder: Path) -> Clip | BrokenClip:
@@ -75,11 +75,3 @@ def given_cameras(path: Path, sequences: list[str]) -> dict[str, Path]:
 
 def _holds_cameras(path: Path) -> bool:
     return path.is_file() or find_cameras(path) is not None
-
-
-def own_cameras(clip: Clip) -> Path | None:
-    """Those stored in a clip's folder, or beside it."""
-    if clip.path is None:
-        return None
-    beside = clip.path.with_name(f"{clip.path.name}.txt")
-    return beside if is_re10k(beside) else find_cameras(clip.path)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from covis.evaluation.measures import MEASURES
 from covis.evaluation.ranking import MethodScore
-from covis.quality.realism import MEASURES
 from covis.runtime.errors import listed
 
 _MOTION_RATIO = 2
@@ -64,10 +64,9 @@ def _motion(methods: list[MethodScore], real: MethodScore | None) -> Iterator[st
 def _small_samples(methods: list[MethodScore]) -> Iterator[str]:
     for name in methods[0].quality:
         measure, found = MEASURES[name], [method.quality[name] for method in methods]
-        if any(realism.too_few for realism in found):
-            unit = f"clips of {length} frames" if (length := measure.embedder.clip_length) else "frames"
+        if any(each.too_few for each in found):
             yield (
-                f"Too few samples for {measure.title}: {min(realism.samples for realism in found):,} generated and "
-                f"{found[0].real_samples:,} real {unit}, where each side needs {measure.enough:,}. "
+                f"Too few samples for {measure.title}: {min(each.samples for each in found):,} generated and "
+                f"{found[0].real_samples:,} real {measure.unit}, where each side needs {measure.enough:,}. "
                 "Do not set these values beside published ones."
             )

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from covis.consistency.results import FORMAT, Header, PairScore, SequenceScore, Summary
+from covis.evaluation.measures.interface import Quality
 from covis.evaluation.sed import Epipolar
-from covis.quality.realism import Realism
 
 MIN_INTERVAL_SEQUENCES = 5
 _RESAMPLES = 10_000
@@ -30,7 +30,7 @@ class MethodScore(Summary):
     """The sequences that other methods have and this one lacks."""
     epipolar: Epipolar | None = None
     """None without cameras."""
-    quality: dict[str, Realism] = field(default_factory=dict)
+    quality: dict[str, Quality] = field(default_factory=dict)
 
     @staticmethod
     def over(name: str, sequences: list[SequenceScore], header: Header) -> "MethodScore":
@@ -59,7 +59,7 @@ class MethodScore(Summary):
             "static_share": self.static / self.pairs,
             "sequences": [{key.name: getattr(s, key.name) for key in fields(Summary)} for s in self.sequences],
             "epipolar": self.epipolar and asdict(self.epipolar),
-            "quality": {name: asdict(realism) for name, realism in self.quality.items()},
+            "quality": {name: asdict(found) for name, found in self.quality.items()},
         }
 
 

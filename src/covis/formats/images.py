@@ -2,72 +2,67 @@
 
 import io
 import math
-import re
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from numbers import Real
 from pathlib import Path
 
 import numpy as np
 import pi_heif
 from jaxtyping import UInt8
-from PIL import ExifTags, Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence
 
 from covis.geometry.frame import Frame, as_frame
 from covis.runtime.errors import CovisError, reading
-from covis.runtime.files import atomic_path
 from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
 
 pi_heif.register_heif_opener()
 
 _FILM_DIAGONAL = math.hypot(36, 24)
-IMAGE_SUFFIXES = frozenset(
-    {
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".heic",
-        ".heif",
-        ".jfif",
-        ".jpeg",
-        ".jpg",
-        ".pgm",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    }
-)
+_TURNS = {3: 2, 4: 2, 5: 3, 6: 3, 7: 1, 8: 1}
+"""By EXIF orientation, the anticlockwise quarter turns that bring the top to the top. Some also call for a mirror."""
+_SRGB = ImageCms.createProfile("sRGB")
 
 
-def natural_order(name: str) -> tuple[list[int | str], str]:
-    """A sort key that puts 2 before 10."""
-    parts = re.split(r"(\d+)", (name.rpartition(".")[0] or name).casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+@dataclass(frozen=True)
+class ImageHeader:
+    size: tuple[int, int]
+    """Width and height as stored."""
+    turns: int
 
 
-def list_folder(folder: Path) -> list[Path]:
-    """Everything but hidden files and archive leftovers, in natural order."""
-    with reading(folder, "a folder"):
-        shown = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
-    return sorted(shown, key=lambda path: natural_order(path.name))
+def image_header(path: Path) -> ImageHeader:
+    with _opened(path, "an image") as image:
+        # Pillow turns a TIFF itself. Asked for a PNG's tags, it decodes the whole file in search of late ones.
+        untagged = image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info)
+        return ImageHeader(
+            image.size, 0 if untagged else _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1), 0)
+        )
 
 
-def list_images(folder: Path) -> list[Path]:
-    return [path for path in list_folder(folder) if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()]
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[Image.Image]:
+    with reading(path, kind):
+        try:
+            image = Image.open(path)
+        except Image.DecompressionBombError as error:
+            raise CovisError(f"{path} is over the limit of {MAX_IMAGE_PIXELS:,} pixels: reduce it") from error
+        with image:
+            require_at_most(image.width * image.height, MAX_IMAGE_PIXELS, f"pixels in {path}")
+            yield image
 
 
-def read_image(path: Path, *, upright: bool = True, long_side: int | None = None) -> Frame:
-    """`upright` applies the EXIF rotation. Camera files describe the pixels as stored, without it."""
-    with reading(path, "an image"), Image.open(path) as image:
-        require_at_most(image.width * image.height, MAX_IMAGE_PIXELS, f"pixels in {path}")
+def read_image(path: Path, *, upright: bool = True, long_side: int | None = None, profile: bool = True) -> Frame:
+    """`upright` applies the EXIF orientation, and `profile` converts from any embedded colour profile to sRGB."""
+    with _opened(path, "an image") as image:
         focal = _stated_focal(image)
         # A JPEG decodes much faster at a fraction of its size. The fraction must be exact, or the picture would shift.
         if long_side and (fit := max(image.size) // (2 * long_side)) > 1:
             factor = math.gcd(8, 1 << fit.bit_length() - 1, *image.size)
             image.draft(None, (image.width // factor, image.height // factor))
-        frame = replace(_decode(image, path, path.name, upright), focal=focal)
+        frame = replace(_decode(image, path, path.name, upright, profile), focal=focal)
     return frame.within(long_side) if long_side else frame
 
 
@@ -88,26 +83,20 @@ def _stated_focal(image: Image.Image) -> float | None:
     return focal if 0.2 < focal < 20 else None
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height as stored."""
-    with reading(path, "an image"), Image.open(path) as image:
-        return image.size
-
-
 def is_animation(path: Path) -> bool:
     if path.suffix.lower() not in {".gif", ".png", ".webp"}:
         return False
-    with reading(path, "an image"), Image.open(path) as image:
+    with _opened(path, "an image") as image:
         return getattr(image, "is_animated", False)
 
 
 def read_animation(path: Path) -> Iterator[Frame]:
-    with reading(path, "an animation"), Image.open(path) as animation:
+    with _opened(path, "an animation") as animation:
         for index, image in enumerate(ImageSequence.Iterator(animation)):
             yield _decode(image, path, str(index), upright=True)
 
 
-def _decode(image: Image.Image, path: Path, name: str, upright: bool) -> Frame:
+def _decode(image: Image.Image, path: Path, name: str, upright: bool, profile: bool = True) -> Frame:
     require_at_most(image.width * image.height, MAX_IMAGE_PIXELS, f"pixels in {path}")
     if upright:
         image = ImageOps.exif_transpose(image)
@@ -115,7 +104,28 @@ def _decode(image: Image.Image, path: Path, name: str, upright: bool) -> Frame:
         return as_frame(name, (np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     if image.mode == "F":
         raise CovisError(f"{path} holds floating-point values, whose range is unknown: save it with 8 or 16 bits")
-    return as_frame(name, np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")))
+    plain = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    space = image.mode if image.mode in ("L", "CMYK") else "RGB"
+    if profile and (icc := image.info.get("icc_profile")) and (transform := _to_srgb(icc, space)):
+        plain, alpha = transform.apply(image.convert(space)), plain.split()[3:]
+        for plane in alpha:
+            plain.putalpha(plane)
+    return as_frame(name, np.asarray(plain))
+
+
+@lru_cache(maxsize=8)
+def _to_srgb(icc: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB itself; and for a profile that is broken or is for other channels, which browsers ignore too."""
+    with suppress(OSError, ImageCms.PyCMSError):
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(icc))
+        if not (profile.profile.profile_description or "").startswith("sRGB"):
+            return ImageCms.buildTransform(profile, _SRGB, mode, "RGB", flags=ImageCms.Flags.NOCACHE)  # For threads.
+    return None
+
+
+def count_frames(path: Path) -> int:
+    with _opened(path, "an animation") as animation:
+        return getattr(animation, "n_frames", 1)
 
 
 def write_image(
@@ -124,5 +134,5 @@ def write_image(
     image = Image.fromarray(pixels)
     if palette is not None:
         image.putpalette(palette.tobytes())
-    with atomic_path(path) as temporary:
-        image.save(temporary, compress_level=3, quality=95)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, compress_level=3, quality=95)

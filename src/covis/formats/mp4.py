@@ -9,15 +9,11 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 
 from covis.geometry.arrays import RgbImage
 from covis.runtime.device import threaded_map
-from covis.runtime.files import atomic_path
 
 
 def write_mp4(path: Path, pictures: Iterable[RgbImage], width: int, height: int, fps: int) -> None:
     """Encodes on other threads while `pictures` are made. An odd side gains a copy of its last row or column."""
-    with (
-        atomic_path(path) as temporary,
-        av.open(str(temporary.resolve()), "w", "mp4", {"movflags": "+faststart"}) as file,
-    ):
+    with av.open(str(path.resolve()), "w", "mp4", {"movflags": "+faststart"}) as file:
         stream = file.add_stream("libx264", rate=fps, options={"crf": "18", "preset": "veryfast"})
         codec, converter = stream.codec_context, VideoReformatter()
         codec.width, codec.height, codec.pix_fmt = width + width % 2, height + height % 2, "yuv420p"

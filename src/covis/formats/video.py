@@ -1,17 +1,37 @@
 """Video files, decoded one frame at a time."""
 
 from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from av.sidedata.sidedata import Type as SideData
+from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
+from covis.geometry.arrays import RgbImage
 from covis.geometry.frame import Frame, as_frame
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
 
-VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv"})
+_HDR = ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67
+_WIDE_GAMUT = ColorPrimaries.BT2020, ColorPrimaries.SMPTE431, ColorPrimaries.SMPTE432
+_EXACT_DURATIONS = "mov", "matroska"  # Other containers' durations may be estimates.
+_SLACK_FRAMES = 2.5  # Muxers round the duration, and some count the decoder's delay in it.
+
+
+class DamagedVideo(CovisError):
+    """Some of its frames may still be whole: see `whole_frames`."""
+
+
+@dataclass(frozen=True)
+class VideoHeader:
+    length: int
+    """The frames that the file really holds."""
+    pixel_aspect: float
+    damage: str | None
+    """What can be seen without decoding."""
 
 
 def _open(path: Path) -> av.container.InputContainer:
@@ -23,29 +43,70 @@ def _open(path: Path) -> av.container.InputContainer:
     return container
 
 
-def count_frames(path: Path) -> int | None:
-    """As the header states it, if it does."""
-    with reading(path, "a video"), _open(path) as container:
-        return container.streams.video[0].frames or None
+def require_video(path: Path) -> None:
+    with reading(path, "a video"):
+        _open(path).close()
 
 
-def count_packets(path: Path) -> int:
-    """The number of frames that the file really holds, without decoding them."""
+def video_header(path: Path) -> VideoHeader:
     with reading(path, "a video"), _open(path) as container:
-        return sum(packet.size > 0 and not packet.is_discard for packet in container.demux(video=0))
+        stream, length, end = container.streams.video[0], 0, 0.0
+        require_at_most(
+            stream.codec_context.width * stream.codec_context.height, MAX_IMAGE_PIXELS, f"pixels in a frame of {path}"
+        )
+        for packet in container.demux():  # The sound may be the longer.
+            length += packet.stream is stream and packet.size > 0 and not packet.is_discard
+            if packet.pts is not None and packet.time_base:
+                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        stated, slack = (container.duration or 0) / av.time_base, _SLACK_FRAMES / float(stream.average_rate or 1)
+        short = container.format.name.startswith(_EXACT_DURATIONS) and end < stated - slack
+        damage = f"{path} is cut short: it holds {end:.2f} s of the {stated:.2f} s that it states" if short else None
+        return VideoHeader(length, float(stream.sample_aspect_ratio or 1), damage)
 
 
 def read_video(path: Path, wanted: Container[int] | None = None, long_side: int | None = None) -> Iterator[Frame]:
-    """Frames as a player shows them: upright. Only the `wanted` ones are converted, and no larger than `long_side`."""
+    """Frames as a player shows them, in sRGB. Only the `wanted` ones are converted, and no larger than `long_side`."""
     with reading(path, "a video"), _open(path) as container:
-        stream = container.streams.video[0]
-        codec = stream.codec_context
-        require_at_most(codec.width * codec.height, MAX_IMAGE_PIXELS, f"pixels in a frame of {path}")
-        for index, frame in enumerate(container.decode(stream)):
+        converter, aspect = VideoReformatter(), float(container.streams.video[0].sample_aspect_ratio or 1)
+        for index, (frame, whole) in enumerate(_decoded(container)):
             if wanted is None or index in wanted:
-                size: dict[str, Any] = {}
-                if long_side and (factor := long_side / max(frame.width, frame.height)) < 1:
-                    width, height = (max(round(factor * side), 1) for side in (frame.width, frame.height))
-                    size = {"width": width, "height": height, "interpolation": "BICUBIC"}
-                pixels = frame.to_ndarray(format="rgb24", **size)
-                yield as_frame(str(index), np.rot90(pixels, round(frame.rotation / 90)))
+                if not whole:
+                    raise DamagedVideo(f"{path} is damaged: frame {index} cannot be decoded whole")
+                yield as_frame(str(index), _shown(frame, converter, aspect, long_side))
+
+
+def whole_frames(path: Path) -> list[int]:
+    with reading(path, "a video"), _open(path) as container:
+        return [index for index, (_, whole) in enumerate(_decoded(container)) if whole]
+
+
+def _decoded(container: av.container.InputContainer) -> Iterator[tuple[Any, bool]]:
+    """Each frame, and whether it is whole. A decoder hides damage, which then spreads until the next key frame."""
+    stream, whole = container.streams.video[0], True
+    stream.codec_context.thread_type = "FRAME"  # With slices on threads, H.264's decoder reports no damage.
+    for packet in container.demux(stream):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            whole = False
+            yield None, whole
+            continue
+        for frame in frames:
+            whole = (whole or frame.key_frame) and not frame.is_corrupt
+            yield frame, whole
+
+
+def _shown(frame: av.VideoFrame, converter: VideoReformatter, aspect: float, long_side: int | None) -> RgbImage:
+    sides = np.array([frame.width * aspect, frame.height])
+    width, height = (max(round(side), 1) for side in sides * min((long_side or np.inf) / sides.max(), 1))
+    options: dict[str, Any] = {}
+    if (width, height) != (frame.width, frame.height):
+        options |= {"width": width, "height": height, "interpolation": "BICUBIC"}
+    if frame.color_trc in _HDR or frame.color_primaries in _WIDE_GAMUT:
+        options |= {"dst_color_trc": ColorTrc.IEC61966_2_1, "dst_color_primaries": ColorPrimaries.BT709}
+    pixels = converter.reformat(frame, format="rgb24", **options).to_ndarray()
+    if (matrix := frame.side_data.get(SideData.DISPLAYMATRIX)) is None:
+        return pixels
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # (x, y) is shown at (ax + cy, bx + dy).
+    pixels, across, down = (pixels.swapaxes(0, 1), c, b) if abs(b) > abs(a) else (pixels, a, d)
+    return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]

@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -100,11 +99,7 @@ class MvLdm(nn.Module):
     def save(self, path: Path) -> None:
         header = json.dumps({"format": FORMAT, "architecture": asdict(self.architecture)})
         path.parent.mkdir(parents=True, exist_ok=True)
-        # safetensors has temporary files of its own. What a killed save leaves is known by this folder's name.
-        with TemporaryDirectory(f".{path.name}", ".", path.parent) as folder:
-            staged = Path(folder, path.name)
-            save_file({name: t.contiguous() for name, t in self.state_dict().items()}, staged, {"covis": header})
-            staged.replace(path)
+        save_file({name: t.contiguous() for name, t in self.state_dict().items()}, path, {"covis": header})
 
 
 def _read_architecture(path: Path) -> Architecture:

@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from covis.data.scenes import find_cameras, read_cameras, tie_to_images, undistorted
-from covis.formats.cameras.entry import CameraEntry
+from covis.data.camera_arrays import as_cameras
+from covis.data.loading import Cameras, load_cameras
+from covis.data.scene import Scene
 from covis.formats.cameras.re10k import is_re10k
 from covis.formats.chunks import Case, read_scene
-from covis.formats.images import list_images, read_image
+from covis.formats.images import read_image
+from covis.geometry.arrays import Vector
 from covis.geometry.camera import Camera
 from covis.geometry.frame import Frame
-from covis.geometry.view import View
 from covis.runtime.errors import CovisError
 
 
@@ -28,6 +30,10 @@ class Shot:
     """The input's place."""
     native: bool = True
     """Whether the cameras are in the units that the model is run in: RealEstate10K's."""
+    offset: Vector = field(default_factory=lambda: np.zeros(3))
+    """As a scene's."""
+    files: Sequence[Path] = ()
+    """Those of the scene that the cameras are from."""
 
     def scale(self) -> float:
         """Unknown units are scaled as in training: the farthest camera is then one unit from the input's."""
@@ -36,35 +42,33 @@ class Shot:
         return 1.0 if self.native or reach <= 1e-5 * np.abs(positions).max() else 1 / reach
 
 
-def from_camera_file(image: Path | Frame, path: Path, frames: int | None) -> Shot:
-    """The input takes its own camera if the file has it, and else the first. `frames` keeps those that follow it."""
-    entries = read_cameras(path)
-    own = _own_entry(image, entries, path) if isinstance(image, Path) else None
-    if isinstance(image, Path):
-        image = read_image(image, upright=own is None)
-    if own is None:
-        logging.getLogger("covis").warning(f"{path} does not name {image.name}, which takes its first camera.")
+def from_cameras(image: Path | Frame, cameras: Cameras, intrinsics: Any, frames: int | None) -> Shot:
+    """The input takes its own camera if a file has it, and else the first. `frames` keeps those that follow it."""
+    file = Path(cameras) if isinstance(cameras, str | PathLike) else None
+    if file is None:
+        frame = read_image(image) if isinstance(image, Path) else image
+        given = as_cameras(cameras, intrinsics, lambda index: (frame.width, frame.height))
+        return Shot(frame, given[: frames and frames + 1], native=False)
+    path = load_cameras(file)[0]
+    if isinstance(image, Path) and (source := _own_place(image, path)) is not None:
+        path = replace(path, frames=[replace(f, source=image) if i == source else f for i, f in enumerate(path.frames)])
+        frame = path.frames[source].read(None, profile=True)
     else:
-        image = undistorted(View(image, own.camera).frame, own)
-    source = next((place for place, entry in enumerate(entries) if entry is own), 0)
-    count = len(entries) if frames is None else frames + 1
-    start = max(min(source, len(entries) - count), 0)
-    file = find_cameras(path) if path.is_dir() else path
-    cameras = [entry.camera for entry in entries[start : start + count]]
-    return Shot(image, cameras, source - start, native=file is not None and is_re10k(file))
+        frame, source = read_image(image) if isinstance(image, Path) else image, 0
+        logging.getLogger("covis").warning(f"{file} does not name {frame.name}, which takes its first camera.")
+    count = len(path) if frames is None else frames + 1
+    start = max(min(source, len(path) - count), 0)
+    chosen = path.select(range(len(path))[start : start + count])
+    return Shot(frame, chosen.cameras, source - start, is_re10k(path.camera_files[0]), path.offset, path.files)
 
 
-def _own_entry(image: Path, entries: list[CameraEntry], path: Path) -> CameraEntry | None:
-    """By the end of its path; or, if the file stores no names, by its place among the images of that scene."""
+def _own_place(image: Path, path: Scene) -> int | None:
+    """By the end of its path, whatever the extension, so that any copy of a scene's image finds its camera."""
     parts = image.absolute().with_suffix("").parts
-    for entry in entries:
-        named = Path(entry.name or "")
-        if entry.name and any(parts[-len(named.parts) :] == n.parts for n in (named, named.with_suffix(""))):
-            return entry
-    if image.absolute().is_relative_to((path if path.is_dir() else path.parent).absolute()):
-        with suppress(CovisError):
-            names = sorted(sibling.name for sibling in list_images(image.parent))
-            return tie_to_images(entries, names, str(path)).get(image.name)
+    for place, frame in enumerate(path.frames):
+        named = Path(frame.name)
+        if frame.name and any(parts[-len(named.parts) :] == n.parts for n in (named, named.with_suffix(""))):
+            return place
     return None
 
 

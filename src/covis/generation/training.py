@@ -19,7 +19,7 @@ from covis.generation.diffusion import noise_loss, scheduler
 from covis.generation.model import MvLdm
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError, import_extra, reading
-from covis.runtime.files import atomic_path
+from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
 
 FORMAT = 1
@@ -60,7 +60,7 @@ def recent_loss(losses: list[float]) -> float:
     return fmean(filter(math.isfinite, losses[-100:]))
 
 
-def make_accelerator(device: str | None, precision: Precision) -> Any:
+def make_accelerator(device: str | torch.device | None, precision: Precision) -> Any:
     accelerate = import_extra("accelerate", "generate", "training a generator")
     on_cpu = choose_device(device).type == "cpu"
     if on_cpu and precision == "fp16":
@@ -89,7 +89,8 @@ class Trainer:
     batches: Batches
     schedule: Schedule
     progress: Progress
-    out: Path
+    out: OutputFolder | None
+    """None in all processes but the main one."""
     save_every: int
     workers: int
 
@@ -161,12 +162,13 @@ class Trainer:
     def _save(self, optimiser: Any, task: str, span: range) -> None:
         progress, scaler = self.progress, self.accelerator.scaler
         progress.optimiser, progress.scaler = optimiser.state_dict(), scaler.state_dict() if scaler else None
-        if self.accelerator.is_main_process:
-            # The model first: a run whose checkpoint says that it has ended then always has its last model.
+        if self.out:
             self.model.save(self.out / MODEL)
             stored = {"architecture": asdict(self.model.architecture), "model": self.model.state_dict()}
-            with atomic_path(self.out / CHECKPOINT) as temporary:
-                torch.save({"format": FORMAT, **stored, "progress": vars(progress)}, temporary)
+            with (self.out / CHECKPOINT).open("wb") as file:
+                torch.save({"format": FORMAT, **stored, "progress": vars(progress)}, file)
+            # The model first: a run whose checkpoint says that it has ended then always has its last model.
+            self.out.publish(MODEL, CHECKPOINT)
             done = progress.losses[span.start :]
             logging.getLogger("covis").warning(f"{task}: saved step {len(done)}, loss {recent_loss(done):.4f}")
         self.accelerator.wait_for_everyone()

@@ -14,8 +14,6 @@ _ORBIT_RADIUS = 4.0  # So that the default orbit is one unit long, as a window o
 
 def named_path(kind: str, frames: int, amount: float | None, field_of_view: float) -> list[Camera]:
     """The input's camera, at the origin, and `frames` more. `amount` is in degrees to the right, or units forward."""
-    if kind not in _AMOUNTS:
-        raise CovisError(f"the path is one of {', '.join(_AMOUNTS)}, not {kind!r}")
     if not 1 <= field_of_view <= 170:
         raise CovisError(f"the field of view must be from 1 to 170 degrees, not {field_of_view}")
     if not np.isfinite(amount or 0):

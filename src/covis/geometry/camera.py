@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -26,10 +26,13 @@ class Camera:
     world_to_camera: Float[np.ndarray, "4 4"] = field(default_factory=lambda: np.eye(4))
 
     def __post_init__(self) -> None:
-        pose = np.array(self.world_to_camera, dtype=np.float64)
+        pose = as_float64(self.world_to_camera)
         object.__setattr__(self, "world_to_camera", pose)
+        for name, kind in dict(width=int, height=int, fx=float, fy=float, cx=float, cy=float).items():
+            object.__setattr__(self, name, kind(as_float64(getattr(self, name))))
         if pose.shape != (4, 4) or not np.isfinite([*pose.flat, self.fx, self.fy, self.cx, self.cy]).all():
             raise CovisError("a camera needs finite intrinsics and a finite 4×4 world_to_camera matrix")
+        require_last_row(pose)
         if min(self.width, self.height, self.fx, self.fy) <= 0:
             raise CovisError("a camera needs a positive size and focal length")
         if not np.allclose(self.rotation @ self.rotation.T, np.eye(3), atol=1e-2) or np.linalg.det(self.rotation) < 0:
@@ -56,7 +59,27 @@ class Camera:
         """The same lens with another world-to-camera rotation and position."""
         pose = np.eye(4)
         pose[:3] = np.column_stack([rotation, -rotation @ position])
-        return replace(self, world_to_camera=pose)
+        return self.posed(pose)
+
+    def posed(self, world_to_camera: Float[np.ndarray, "4 4"]) -> "Camera":
+        return replace(self, world_to_camera=world_to_camera)
+
+    def shifted(self, origin: Float[np.ndarray, "3"]) -> "Camera":
+        """In a world whose origin is at this point of the present one."""
+        if not origin.any():
+            return self
+        pose = self.world_to_camera.copy()
+        pose[:3, 3] += self.rotation @ origin
+        return self.posed(pose)
+
+    def turned(self, quarters: int) -> "Camera":
+        """For the picture turned anticlockwise, as by `np.rot90`."""
+        if not quarters % 4:
+            return self
+        pose = self.world_to_camera[[1, 0, 2, 3]] * [[1], [-1], [1], [1]]
+        return Camera(self.height, self.width, self.fy, self.fx, self.cy, self.width - self.cx, pose).turned(
+            quarters - 1
+        )
 
     def resized(self, width: int, height: int) -> "Camera":
         x, y = width / self.width, height / self.height
@@ -80,6 +103,21 @@ class Camera:
     ) -> Float[np.ndarray, "*batch 3"]:
         rays = homogenise(pixels) @ np.linalg.inv(self.intrinsics).T
         return (rays * depth[..., None] - self.translation) @ self.rotation
+
+
+def as_float64(values: Any) -> np.ndarray:
+    """A copy of an array or a number, or of a tensor on any device."""
+    return np.array(values.detach().cpu().double().numpy() if isinstance(values, Tensor) else values, np.float64)
+
+
+def require_last_row(pose: Float[np.ndarray, "rows 4"]) -> None:
+    if np.abs(pose[3:, :3]).sum() > 1e-4:
+        raise CovisError("the pose matrix is transposed: its translation must be in the last column, not the last row")
+
+
+def same_shape(first: tuple[float, float], second: tuple[float, float]) -> bool:
+    """Whether a picture of one width and height could be the other resized."""
+    return abs(first[0] * second[1] / (first[1] * second[0]) - 1) <= 0.02 + 1 / min(*first, *second)
 
 
 def homogenise(pixels: Float[np.ndarray, "*batch 2"]) -> Float[np.ndarray, "*batch 3"]:

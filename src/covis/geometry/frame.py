@@ -1,7 +1,10 @@
 """One picture, whether it came from a file, an array or a tensor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,6 +12,8 @@ from einops import rearrange
 from jaxtyping import Bool, Float, Shaped
 from torch import Tensor
 
+from covis.geometry.arrays import Mask, Plane
+from covis.geometry.camera import same_shape
 from covis.runtime.errors import CovisError
 
 _OVERSHOOT = 0.25  # Decoders and resampling filters leave [0, 1] a little; [−1, 1] and [0, 255] leave it a lot.
@@ -23,6 +28,12 @@ class Frame:
     """True on the content; false on background or transparency."""
     focal: float | None = None
     """In long sides, if the file states it."""
+    alpha: Float[Tensor, "height width"] | None = None
+    """The opacity, if the frame has transparency. `pixels` show it over white."""
+    keep: Mask | None = None
+    """False where the user says to ignore the picture. Unlike transparency, that says nothing of what is there."""
+    depth: Plane | None = None
+    """Camera z, if the user has it; zero or NaN where unknown."""
 
     @property
     def height(self) -> int:
@@ -37,15 +48,37 @@ class Frame:
         return (self.pixels.float() if self.pixels.is_floating_point() else self.pixels / 255).contiguous()
 
     @property
-    def content(self) -> Bool[np.ndarray, "height width"]:
-        return (
-            np.ones((self.height, self.width), bool) if self.mask is None else np.ascontiguousarray(self.mask.numpy())
-        )
+    def content(self) -> Mask:
+        """What is neither background nor ignored."""
+        solid = np.ones((self.height, self.width), bool) if self.mask is None else self.mask.numpy()
+        return np.ascontiguousarray(solid if self.keep is None else solid & self.keep)
+
+    @property
+    def is_cut_out(self) -> bool:
+        """Whether it shows a subject alone: it has a background, or most of its border is ignored."""
+        keep = self.keep
+        return self.mask is not None or (keep is not None and np.r_[*keep[[0, -1]], *keep.T[[0, -1]]].mean() < 0.5)
+
+    def over(self, background: Float[Tensor, "3"]) -> Float[Tensor, "3 height width"]:
+        """With this colour in place of white behind it."""
+        alpha = self.mask if self.alpha is None else self.alpha
+        return self.image if alpha is None else self.image + (1 - alpha.float()) * (background[:, None, None] - 1)
 
     def has_shape_of(self, width: int, height: int) -> bool:
-        """Whether a picture of that size could be this one resized."""
-        return abs(self.width * height / (self.height * width) - 1) <= 0.02 + 1 / min(
-            self.width, self.height, width, height
+        return same_shape((self.width, self.height), (width, height))
+
+    def with_maps(self, keep: np.ndarray | None = None, depth: np.ndarray | None = None) -> "Frame":
+        """With a user's mask or depth, of any size in the frame's proportions."""
+        for kind, values in (("mask", keep), ("depth", depth)):
+            if values is not None and (values.ndim != 2 or not values.size or not self.has_shape_of(*values.T.shape)):
+                raise CovisError(
+                    f"the {kind} of {self.name} has the shape {values.shape}: it must be height × width, like the frame"
+                )
+        size = self.width, self.height
+        return replace(
+            self,
+            keep=self.keep if keep is None else _nearest(keep, size) > 0.5,
+            depth=self.depth if depth is None else _nearest(depth, size),
         )
 
     def array(self) -> Float[np.ndarray, "height width 3"]:
@@ -55,20 +88,39 @@ class Frame:
         """With Pillow's bicubic filter, and gradients."""
         if (width, height) == (self.width, self.height):
             return self
-        pixels = F.interpolate(self.pixels[None], (height, width), mode="bicubic", antialias=True)[0]
-        if self.mask is None:
-            return replace(self, pixels=pixels)
-        mask = F.interpolate(self.mask[None, None].float(), (height, width), mode="area")[0, 0] > 0.5
-        return replace(self, pixels=pixels, mask=mask)
+
+        def smooth(planes: Tensor) -> Tensor:
+            return F.interpolate(planes[None], (height, width), mode="bicubic", antialias=True)[0]
+
+        mask = None if self.mask is None else F.interpolate(self.mask[None, None].float(), (height, width), mode="area")
+        return replace(
+            self,
+            pixels=smooth(self.pixels),
+            mask=None if mask is None else mask[0, 0] > 0.5,
+            alpha=None if self.alpha is None else smooth(self.alpha[None])[0].clamp(0, 1),
+        ).with_maps(self.keep, self.depth)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Frame":
+        """With each of its planes put through `function`, as a tensor whose last axes are height and width."""
+        planes: dict[str, Any] = {name: getattr(self, name) for name in ("pixels", "mask", "alpha", "keep", "depth")}
+        for name, plane in planes.items():
+            if isinstance(plane, np.ndarray):
+                planes[name] = np.ascontiguousarray(function(torch.from_numpy(plane)).cpu().numpy())
+            elif plane is not None:
+                planes[name] = function(plane)
+        return replace(self, **planes)
 
     def to(self, device: str | torch.device) -> "Frame":
-        return replace(self, pixels=self.pixels.to(device), mask=None if self.mask is None else self.mask.to(device))
+        return self.map(lambda plane: plane.to(device))
+
+    def turned(self, quarters: int) -> "Frame":
+        """Anticlockwise, as by `np.rot90`."""
+        return self.map(lambda plane: plane.rot90(quarters, (-2, -1))) if quarters % 4 else self
 
     def centre_square(self) -> "Frame":
         side = min(self.width, self.height)
         top, left = (self.height - side) // 2, (self.width - side) // 2
-        window = np.s_[..., top : top + side, left : left + side]
-        return Frame(self.name, self.pixels[window], None if self.mask is None else self.mask[window])
+        return replace(self.map(lambda plane: plane[..., top : top + side, left : left + side]), focal=None)
 
     def scaled(self, factor: float) -> "Frame":
         return self.resized(max(round(self.width * factor), 1), max(round(self.height * factor), 1))
@@ -80,7 +132,7 @@ class Frame:
 def as_frame(name: str, data: np.ndarray | Tensor) -> Frame:
     """Arrays are height × width × channels and tensors are channels × height × width, with 1, 3 or 4 channels.
 
-    Values are uint8, or floats in [0, 1]. A fourth channel is alpha: it becomes the mask, and shows white.
+    Values are uint8, or floats in [0, 1]. A fourth channel is alpha: transparency is background, and shows white.
     """
     layout = "a tensor must be channels × height × width"
     shape = tuple(data.shape)
@@ -104,7 +156,11 @@ def as_frame(name: str, data: np.ndarray | Tensor) -> Frame:
     if bool((data[3] == full).all()):
         return Frame(name, data[:3])
     alpha = data[3] / full
-    return Frame(name, data[:3] / full * alpha + (1 - alpha), (alpha > 0.5).cpu())
+    return Frame(name, data[:3] / full * alpha + (1 - alpha), (alpha > 0.5).cpu(), alpha=alpha)
+
+
+def _nearest(values: np.ndarray, size: tuple[int, int]) -> Plane:
+    return cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def to_bytes(image: Float[Tensor, "channels height width"]) -> Shaped[np.ndarray, "height width channels"]:

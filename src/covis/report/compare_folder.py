@@ -1,7 +1,6 @@
 """The folder that `covis compare --out` writes."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from covis.consistency.results import PairScore, SequenceScore
 from covis.evaluation.ranking import CompareResult, MethodScore
@@ -11,25 +10,28 @@ from covis.report.plots import svg_url
 from covis.report.ranking_plots import curves, paper_style, trade_offs
 from covis.report.ranking_table import latex, markdown, method_label, ranking_table
 from covis.report.tables import pair_rows, printable, write_csv
-from covis.runtime.files import atomic_path, claim_folder, to_json, write_text
+from covis.runtime.files import to_json, write_text
+from covis.runtime.output import OutputFolder
 
 Pictures = Callable[[MethodScore, SequenceScore, PairScore], list[str]]
 Row = dict[str, object]
 _CHARTS = {"curves": curves, "trade-offs": trade_offs}
-_FILES = (
+_MARK = ".comparison"
+FILES = (
+    _MARK,
     *("report.html", "comparison.json", "methods.csv", "sequences.csv", "pairs.csv", "table.md", "table.tex"),
     *(f"{name}.pdf" for name in _CHARTS),
 )
 
 
-def claim(folder: Path, comparison: str, overwrite: bool) -> None:
+def claim(folder: OutputFolder, comparison: str, overwrite: bool) -> None:
     """Running the same `comparison` again asks for its results to be brought up to date. Another's are protected."""
-    mark = folder / ".comparison"
-    claim_folder(folder, _FILES, overwrite or (mark.is_file() and mark.read_bytes() == comparison.encode()))
-    write_text(mark, comparison)
+    same = folder.owns(_MARK) and (folder.path / _MARK).read_bytes() == comparison.encode()
+    folder.claim(FILES, overwrite or same or not folder.owns("comparison.json"))
+    write_text(folder / _MARK, comparison)
 
 
-def write_comparison(folder: Path, result: CompareResult, pictures: Pictures) -> None:
+def write_comparison(folder: OutputFolder, result: CompareResult, pictures: Pictures) -> None:
     table = ranking_table(result)
     write_text(folder / "comparison.json", to_json(result.to_dict()))
     write_text(folder / "table.md", markdown(table, result.notes))
@@ -45,8 +47,7 @@ def write_comparison(folder: Path, result: CompareResult, pictures: Pictures) ->
             figure = draw(result)
             charts[name] = svg_url(figure)
             figure.set_layout_engine("none")  # Laying out costs as much as drawing.
-            with atomic_path(folder / f"{name}.pdf") as temporary:
-                figure.savefig(temporary, metadata={"CreationDate": None})
+            figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
     sections = [
         {"title": method_label(method, result), "worst": list(_exhibits(method, result, pictures))}
         for method in result.rows
@@ -76,8 +77,8 @@ def _method_rows(result: CompareResult) -> Iterator[Row]:
         row |= {"sequences": len(method.sequences), "floor": method is result.real}
         row |= {"sed": method.epipolar and method.epipolar.sed, "tsed": method.epipolar and method.epipolar.tsed}
         for name in result.methods[0].quality:
-            realism = method.quality.get(name)
-            row |= {name: realism and realism.value, f"{name}_too_few": realism and realism.too_few}
+            found = method.quality.get(name)
+            row |= {name: found and found.value, f"{name}_too_few": found and found.too_few}
         yield row | {
             "preset": result.header.preset,
             "preset_version": result.header.preset_version,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from covis.consistency.results import Header
+from covis.evaluation.measures import MEASURES
 from covis.evaluation.ranking import CompareResult, MethodScore
-from covis.quality.realism import MEASURES
 from covis.report.tables import figure, printable
 
 _LATEX = {
@@ -89,7 +89,7 @@ def _columns(result: CompareResult) -> Iterator[tuple[str, list[Cell]]]:
 
 def quality_title(name: str, result: CompareResult) -> str:
     flag = "†" if any(method.quality[name].too_few for method in result.methods) else ""
-    return f"{MEASURES[name].title}{flag} ↓"
+    return f"{MEASURES[name].title}{flag} {'↑' if MEASURES[name].higher_is_better else '↓'}"
 
 
 def _caption(result: CompareResult) -> str:
@@ -105,7 +105,7 @@ def _caption(result: CompareResult) -> str:
         sentences.append("Intervals are bootstrapped over sequences.")
     else:
         sentences.append("There are too few sequences for intervals.")
-    if any(realism.too_few for method in result.methods for realism in method.quality.values()):
+    if any(found.too_few for method in result.methods for found in method.quality.values()):
         sentences.append("† From too few samples.")
     return " ".join(sentences)
 

@@ -64,7 +64,7 @@ def _input(data: TrainingData, index: int) -> dict[str, Any]:
     return {
         "name": frame.name,
         "picture": _small(image),
-        "covisibility": _heat(counts / len(data.depths[index].seen_by)),
+        "covisibility": _heat(data.covisibility_shares[index]),
         "shared": float((counts > 0).mean()),
         "weights": None if weights is None else _small(image * weights + (1 - weights) * np.array([230, 0, 120])),
         "doubted": None if weights is None else float(1 - weights.mean()),

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
@@ -14,18 +13,17 @@ from covis.report.pages import write_page
 from covis.report.pictures import HEAT, error_levels
 from covis.report.plots import score_curve, score_matrix
 from covis.report.tables import pair_rows, write_csv
-from covis.runtime.files import claim_folder, to_json, write_text
+from covis.runtime.files import to_json, write_text
+from covis.runtime.output import OutputFolder
 
 
 class ScoreFolder:
     """Maps are written as pairs arrive, and only the worst pairs' pictures are kept."""
 
-    def __init__(self, folder: Path, overwrite: bool, header: Header) -> None:
-        claim_folder(folder, ("scores.json", "pairs.csv", "report.html", "maps"), overwrite)
+    def __init__(self, folder: OutputFolder, overwrite: bool, header: Header) -> None:
+        folder.claim(("scores.json", "pairs.csv", "report.html"), overwrite)
         self._folder = folder
         self._worst: dict[int, WorstPairs] = defaultdict(lambda: WorstPairs(header))
-        for stale in (*folder.glob("maps/*/*-*-error.png"), *folder.glob("maps/*/*-*-overlap.png")):
-            stale.unlink()
 
     def add(self, sequence: int, name: str, pair: PairScore, frames: tuple[Frame, Frame]) -> None:
         folder = self._folder / "maps" / "-".join([f"{sequence:03d}", *re.findall(r"\w+", name[:40])])

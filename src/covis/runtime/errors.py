@@ -21,7 +21,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
             raise
         raise CovisError(f"cannot read {path} as {kind}: {error}") from error
     except Exception as error:
-        raise CovisError(f"cannot read {path} as {kind}: {first_line(error)}") from error
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise CovisError(f"cannot read {path} as {kind}: {reason}") from error
 
 
 def import_extra(module: str, extra: str, user: str) -> Any:

@@ -8,8 +8,6 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
-from covis.runtime.errors import CovisError
-
 PathName = str | PathLike[str]
 
 
@@ -32,14 +30,3 @@ def write_text(path: Path, text: str) -> None:
 
 def to_json(document: Any) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
-
-
-def claim_folder(folder: Path, results: tuple[str, ...], overwrite: bool) -> None:
-    """Make the output folder before long work starts, and refuse to replace earlier `results` unasked."""
-    found = [name for name in results if (folder / name).exists()]
-    if found and not overwrite:
-        raise CovisError(f"{folder} already holds {found[0]}: choose another folder, or pass --overwrite")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CovisError(f"cannot make the folder {folder}: {error.strerror}") from error

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, UInt32
 
-from covis.formats.cameras.colmap import lens_entry, load_pycolmap, make_lens
+from covis.formats.cameras.colmap import colmap_lens, load_pycolmap
 from covis.formats.cameras.entry import CameraEntry
 from covis.matching.keypoints import Matches
 from covis.matching.links import Pair
@@ -55,7 +55,7 @@ class Lens:
 
     def colmap(self) -> Any:
         parameters = [self.focal, self.width / 2, self.height / 2, self.bend]
-        return make_lens("SIMPLE_RADIAL", self.width, self.height, parameters)
+        return load_pycolmap().Camera(model="SIMPLE_RADIAL", width=self.width, height=self.height, params=parameters)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ class Placement:
     world_to_camera: Float[np.ndarray, "4 4"]
 
     def entry(self) -> CameraEntry:
-        return lens_entry(None, self.lens.colmap(), self.world_to_camera)
+        lens = self.lens.colmap()
+        return colmap_lens(lens.model.name, lens.width, lens.height, lens.params, self.world_to_camera)
 
 
 Placements = dict[int, Placement]

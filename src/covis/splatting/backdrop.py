@@ -17,7 +17,7 @@ _SHARPNESS = 15  # Colours are mixed over about 1/√this radians.
 
 def with_backdrop(data: TrainingData, gaussians: Gaussians) -> Gaussians:
     """A sphere behind everything, in the blurred colours of the nearest directions that were photographed."""
-    if not data.all_round or any(view.frame.mask is not None for view in data.views):
+    if not data.all_round or any(view.frame.is_cut_out for view in data.views):
         return gaussians
     grid, ones = pixel_centres(_GLANCE, _GLANCE).reshape(-1, 2), np.ones(_GLANCE**2)
     rays = np.concatenate([c.resized(_GLANCE, _GLANCE).unproject(grid, ones) - c.position for c in data.cameras])

@@ -10,17 +10,18 @@ from torch import Tensor
 from covis.geometry.camera import Camera
 from covis.geometry.gaussians import Gaussians
 from covis.geometry.view import View
+from covis.splatting.init.dense import DenseInit
 from covis.splatting.model import GaussianModel
 from covis.splatting.raster.render import Rendering, render
 from covis.splatting.training_data import TrainingData
 
 PERIOD = 100
-"""Strategies start their statistics afresh every this many steps, so a run can be saved there."""
+"""Strategies edit the Gaussians every this many steps, and a run is saved as often."""
 
 
 @dataclass
 class Step:
-    """One step of training, as loss terms and growth strategies see it."""
+    """One step of training, as losses and strategies see it."""
 
     number: int
     """From 1."""
@@ -50,21 +51,42 @@ Loss = Callable[[Step], Float[Tensor, ""] | float]
 
 
 class Strategy:
-    """Hooks round the backward pass."""
+    """Adds, removes or changes Gaussians. All strategies gather before any edits, so any can be combined.
+
+    class PruneUnseen(Strategy):
+        def after_backward(self, step):
+            step.models[0].gather("sightings", step.renderings[0].visible.float())
+
+        def after_update(self, step):
+            if step.number % 100 == 0:
+                step.models[0].edit(step.models[0].statistics.pop("sightings") > 0)
+    """
+
+    def __call__(self, data: TrainingData) -> "Strategy":
+        """A strategy that needs nothing from the data can stand in a recipe as it is."""
+        return self
 
     def before_backward(self, step: Step) -> None:
-        pass
+        """Ask here for gradients to be retained."""
+
+    def after_backward(self, step: Step) -> None:
+        """Read the renderings here, and keep what is needed in the models' `statistics`. Do not edit the models."""
 
     def after_update(self, step: Step) -> None:
-        """Runs with no gradients recorded, and may edit the models."""
+        """Edit the models here. Another strategy may have done so already, so the renderings' rows may not fit."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    init: Callable[[TrainingData], Gaussians]
-    steps: int
-    rates: Mapping[str, float]
-    """Learning rates, by the names of the tensors of `Gaussians`."""
+    """How to train. The defaults are a plain baseline: a dense start, and the photometric loss alone.
+
+    covis.splat("photos", "out", recipe=Recipe(steps=500, losses=[DepthSmoothness(0.3)]))
+    """
+
+    init: Callable[[TrainingData], Gaussians] = field(default=DenseInit(budget=100_000))
+    steps: int = 1000
+    rates: Mapping[str, float] = field(default_factory=dict)
+    """Learning rates, by the names of the tensors of `Gaussians`. Those left out are `default_rates`."""
     final_rate_shares: Mapping[str, float] = field(default_factory=dict)
     """These rates fall log-linearly to this share of their start."""
     models: int = 1
@@ -79,7 +101,13 @@ class Recipe:
     """The share of the Gaussians hidden on each step, in the first half of the run and in the second."""
     random_background: bool = False
     losses: Sequence[Callable[[TrainingData, Gaussians], Loss]] = ()
-    """Each is built from the data and the starting Gaussians."""
+    """Each is built from the training data and the starting Gaussians."""
     strategies: Sequence[Callable[[TrainingData], Strategy]] = ()
     finish: Callable[[TrainingData, Gaussians], Gaussians] | None = None
     """Applied to the trained Gaussians."""
+
+
+def default_rates(data: TrainingData) -> dict[str, float]:
+    """The centres' is a share of a pixel's footprint, so that the scene's units do not matter."""
+    rates = {"log_scales": 0.04, "quaternions": 3e-3, "opacity_logits": 0.05, "sh_dc": 1e-2, "sh_rest": 5e-4}
+    return {"means": 0.6 * data.pixel_size, **rates}

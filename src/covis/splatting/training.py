@@ -9,14 +9,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from covis.geometry.frame import Frame
 from covis.geometry.gaussians import Gaussians
 from covis.geometry.view import View
 from covis.quality.ssim import photometric_loss
 from covis.runtime.limits import MAX_GAUSSIANS, require_at_most
 from covis.runtime.progress import track
 from covis.splatting.model import GaussianModel
-from covis.splatting.recipe import PERIOD, Recipe, Step
+from covis.splatting.recipe import PERIOD, Recipe, Step, default_rates
 from covis.splatting.training_data import TrainingData
 
 
@@ -45,6 +44,7 @@ def train(
     start = start.map(lambda tensor: tensor.to(device))
     models = state.models = state.models or [GaussianModel(start) for _ in range(recipe.models)]
     losses, strategies = [make(data, start) for make in recipe.losses], [make(data) for make in recipe.strategies]
+    first_rates = {**default_rates(data), **recipe.rates}
     full = [View(replace(view.frame, pixels=view.frame.image), view.camera) for view in data.views]
     coarse = [View(view.frame.scaled(0.5).to(device), view.camera) for view in full]
     full = [View(view.frame.to(device), view.camera) for view in full]
@@ -62,9 +62,9 @@ def train(
             step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout[share > 0.5], random)) for f in models
         ]
 
-        target = _over(view.frame, background)
+        target = view.frame.pixels if background is None else view.frame.over(background)
         colours = [drawn.colour for drawn in step.renderings]
-        if data.weights is not None and (weights := data.weights[index]).min() < 1:
+        if (weights := data.beliefs[index]) is not None:
             weights = cv2.resize(weights, (view.frame.width, view.frame.height), interpolation=cv2.INTER_AREA)
             colours = [target.lerp(colour, torch.from_numpy(weights).to(device)) for colour in colours]
         photometric = [photometric_loss(colour, target, recipe.ssim_share) for colour in colours]
@@ -72,10 +72,12 @@ def train(
         for strategy in strategies:
             strategy.before_backward(step)
         loss.backward()
-        rates = {name: rate * recipe.final_rate_shares.get(name, 1) ** share for name, rate in recipe.rates.items()}
-        for trained in models:
-            trained.step(rates)
+        rates = {name: rate * recipe.final_rate_shares.get(name, 1) ** share for name, rate in first_rates.items()}
         with torch.no_grad():
+            for strategy in strategies:
+                strategy.after_backward(step)
+            for trained in models:
+                trained.step(rates)
             for strategy in strategies:
                 strategy.after_update(step)
         state.losses.append(photometric[0].item())
@@ -93,11 +95,3 @@ def _view_of_step(number: int, views: int, seed: int) -> int:
 
 def _dropout(count: int, share: float, random: np.random.Generator) -> Float[Tensor, " count"] | None:
     return torch.from_numpy((random.random(count, np.float32) >= share) / np.float32(1 - share)) if share else None
-
-
-def _over(frame: Frame, background: Float[Tensor, "3"] | None) -> Float[Tensor, "3 height width"]:
-    return (
-        frame.pixels
-        if frame.mask is None or background is None
-        else frame.pixels.where(frame.mask, background[:, None, None])
-    )

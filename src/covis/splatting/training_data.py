@@ -52,9 +52,23 @@ class TrainingData:
         ]
 
     @cached_property
+    def covisibility_shares(self) -> list[Plane]:
+        """The same, as shares of the views that the stereo asked: all the others, or among many the nearest."""
+        return [counts / np.float32(len(d.seen_by)) for counts, d in zip(self.covisibility, self.depths, strict=True)]
+
+    @cached_property
     def scene_score(self) -> float:
-        """The mean covisibility, as a share of the most there could be."""
-        return float(np.mean([counts.mean() for counts in self.covisibility])) / (len(self.views) - 1)
+        return float(np.mean([shares.mean(dtype=float) for shares in self.covisibility_shares]))
+
+    @cached_property
+    def beliefs(self) -> list[Plane | None]:
+        """For each view, `weights` with zeros on what the user's mask ignores. None where all of it is believed."""
+        beliefs = []
+        for index, view in enumerate(self.views):
+            weights = np.ones(1) if self.weights is None else self.weights[index]
+            belief = np.asarray(weights * (1 if view.frame.keep is None else view.frame.keep), np.float32)
+            beliefs.append(belief if belief.min() < 1 else None)
+        return beliefs
 
     @cached_property
     def depth_sample(self) -> np.ndarray:

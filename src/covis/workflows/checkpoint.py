@@ -1,49 +1,69 @@
 """checkpoint.pt: what an unfinished splat run has worked out, so that the same command goes on from there."""
 
 import logging
+import re
 import time
-from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import astuple
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+import covis
 from covis.runtime.errors import CovisError, reading
-from covis.runtime.files import atomic_path, claim_folder
+from covis.runtime.output import OutputFolder
 from covis.sfm.mapping import Lens, Placement, Placements
 from covis.splatting.model import GaussianModel
 from covis.splatting.training import TrainState
 from covis.workflows.splat_frames import SplatFrames
 
 FORMAT = 1
+CHECKPOINT = "checkpoint.pt"
+_SET_ASIDE = "checkpoint-0.2.0.pt"
 _PATIENCE = 30  # Saving takes at most about one part in this many of the time.
+_NUMPY_SCALARS: list[Any] = [np.float64(0).__reduce__()[0], np.dtype, np.dtypes.Float64DType]  # 0.2.0 stored lenses so.
+_log = logging.getLogger("covis")
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Mapped, as a generator's holds gigabytes."""
+    with reading(path, "a checkpoint"), torch.serialization.safe_globals(_NUMPY_SCALARS):
+        return dict(torch.load(path, "cpu", weights_only=True, mmap=True))
 
 
 class Checkpoint:
     def __init__(
-        self, folder: Path, source: SplatFrames, settings: object, results: Sequence[str], overwrite: bool
+        self, folder: OutputFolder, source: SplatFrames, settings: object, results: list[str], restart: bool
     ) -> None:
-        """Claims the folder. A checkpoint of the same run shows that this was done before."""
-        self._path, self._next_save = folder / "checkpoint.pt", 0.0
+        """Claims `results`, unless the folder holds a checkpoint of the same run, which did so before."""
+        self._folder, self._next_save = folder, 0.0
         self._content: dict[str, Any] = {"format": FORMAT, "run": _digest(source, settings)}
-        try:
-            saved = self._load()
-        except CovisError:
-            if not overwrite:
-                raise
-            saved = {}
-        if saved.get("run") == self._content["run"]:
+        saved = deepcopy(read_checkpoint(folder.path / CHECKPOINT)) if folder.owns(CHECKPOINT) and not restart else {}
+        if saved.get("format", FORMAT) > FORMAT:
+            raise CovisError(f"a newer covis wrote {folder.path / CHECKPOINT}")
+        resumed = saved.get("run") == self._content["run"]
+        if resumed:
             self._content = saved
-            logging.getLogger("covis").warning(f"Resuming from step {len(saved.get('losses', ()))}.")
-        elif "losses" in saved and not overwrite:
-            raise CovisError(
-                f"{folder} holds an unfinished run with other photos or settings: repeat its command to finish it, "
-                "or pass --overwrite"
+            _log.warning(f"Resuming from step {len(saved.get('losses', ()))}.")
+        elif "losses" not in saved:
+            if saved:  # It holds only the cameras of another run.
+                folder.remove(CHECKPOINT)
+        elif "version" not in saved and not (folder.path / _SET_ASIDE).exists():
+            # Its digest is of the photos as 0.2.0 read them, so the same command can give another.
+            (folder.path / CHECKPOINT).rename(folder.path / _SET_ASIDE)
+            _log.warning(
+                f"The run that covis 0.2.0 left in {folder.path} has other settings, or read its photos differently. "
+                f"Starting again; its checkpoint is kept as {_SET_ASIDE}."
             )
         else:
-            claim_folder(folder, tuple(results), overwrite)
+            raise CovisError(
+                f"{folder.path} holds an unfinished run with other photos or settings: repeat its command to finish "
+                "it, or pass --overwrite"
+            )
+        folder.claim([*results, CHECKPOINT], restart or resumed)
 
     @property
     def placements(self) -> Placements | None:
@@ -63,32 +83,18 @@ class Checkpoint:
             self._save(losses=state.losses, fields=[model.state() for model in state.models])
             self._next_save = began + _PATIENCE * (time.monotonic() - began)
 
-    def remove(self) -> None:
-        """With what a killed save left behind."""
-        for path in (self._path, *self._path.parent.glob(f".*.{self._path.name}")):
-            path.unlink(missing_ok=True)
-
-    def _load(self) -> dict[str, Any]:
-        if not self._path.exists():
-            return {}
-        with reading(self._path, "a checkpoint"):
-            saved = torch.load(self._path, "cpu", weights_only=True)
-            if saved["format"] > FORMAT:
-                raise ValueError("a newer covis wrote it")
-            return saved
-
     def _save(self, **parts: Any) -> None:
-        self._content |= parts
-        with atomic_path(self._path) as temporary:
-            torch.save(self._content, temporary)
+        self._content |= parts | {"version": covis.__version__}
+        with (self._folder / CHECKPOINT).open("wb") as file:
+            torch.save(self._content, file)
+        self._folder.publish(CHECKPOINT)
 
 
 def _digest(source: SplatFrames, settings: object) -> str:
-    digest = blake2b(repr((settings, source.tests)).encode(errors="replace"))
+    """A user's own recipe or stereo is known by its `repr`, less any addresses in memory."""
+    digest = blake2b(re.sub(" at 0x[0-9a-fA-F]+", "", repr((settings, source.tests))).encode(errors="replace"))
     for frame in source.frames:
-        digest.update(
-            frame.name.encode(errors="replace") + frame.pixels.cpu().numpy().tobytes() + frame.content.tobytes()
-        )
-    for camera in (entry.camera for entry in source.entries or ()):
+        digest.update(frame.name.encode(errors="replace") + frame.pixels.numpy().tobytes() + frame.content.tobytes())
+    for camera in source.cameras or ():
         digest.update(camera.intrinsics.tobytes() + camera.world_to_camera.tobytes())
     return digest.hexdigest()

@@ -1,114 +1,88 @@
 """From a folder of methods' sequences to a ranking and a report."""
 
 import json
-import logging
-from collections.abc import Sequence
-from dataclasses import asdict
+import os
+import re
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
-import torch
-
-from covis.consistency.method import Method
-from covis.consistency.pairing import Pairing
 from covis.consistency.results import PairScore, SequenceScore
-from covis.consistency.scorer import Scorer
 from covis.data.methods import given_cameras
 from covis.evaluation import distributed
 from covis.evaluation.cache import Cache, default_folder, digest
+from covis.evaluation.measures import choose_measures
 from covis.evaluation.ranking import CompareResult, MethodScore
-from covis.quality.embedders import DINOV2, I3D, INCEPTION
-from covis.quality.realism import choose_measures
+from covis.options import CompareOptions
 from covis.report.tables import printable
 from covis.runtime.errors import CovisError
-from covis.runtime.files import PathName, claim_folder
+from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
+from covis.workflows.command import command, say
 from covis.workflows.comparing.measuring import Evaluator, Outcome
 from covis.workflows.comparing.selection import Selection
 from covis.workflows.comparing.summing import sum_up
+from covis.workflows.score import make_scorer
+from covis.workflows.unrecorded import comparison_files
 
-_log = logging.getLogger("covis")
 
-
-def compare(
-    root: PathName,
-    *,
-    out: PathName | None = None,
-    overwrite: bool = False,
-    cache: PathName | None = None,
-    real: PathName | None = None,
-    quality: Sequence[str] | None = None,
-    cameras: PathName | None = None,
-    sed: bool = True,
-    preset: str = "rigid",
-    size: int = 256,
-    gap: int = 1,
-    backbone: str | None = None,
-    features: str | None = None,
-    upsampler: str | None = None,
-    distance: str = "cosine",
-    bfloat16: bool = False,
-    stereo_weights: PathName | None = None,
-    featup_weights: PathName | None = None,
-    lpips_weights: PathName | None = None,
-    inception_weights: PathName | None = None,
-    i3d_weights: PathName | None = None,
-    dinov2_weights: PathName | None = None,
-    device: str | torch.device | None = None,
-) -> CompareResult | None:
-    """Rank the methods in `root/<method>/<sequence>` on the sequences that they share.
-
-    `real` is footage for the floor and for the `quality` measures. Each sequence's results are kept in `cache`.
-    Under torchrun the processes share the sequences: rank 0 writes `out` and returns the result, the others None.
-    """
-    root, out, cameras = Path(root), _path(out), _path(cameras)
-    measures = choose_measures((["fd-dinov2"] if real else []) if quality is None else quality)
-    if measures and not real:
+@command(CompareOptions)
+def compare(options: CompareOptions) -> CompareResult | None:
+    """Under torchrun, rank 0 writes `out` and returns the result, and the other ranks return None."""
+    o, root = options, Path(options.root)
+    out, real, cameras, kept = (None if name is None else Path(name) for name in (o.out, o.real, o.cameras, o.cache))
+    measures = choose_measures((["fd-dinov2"] if real else []) if o.quality is None else o.quality)
+    if not real and any(measure.needs_real for measure in measures.values()):
         raise CovisError("image quality is measured against real footage: give some with --real")
     if cameras and not cameras.exists():
         raise CovisError(f"{cameras} does not exist")
-    store, pairing = Cache(_path(cache) or (out / "cache" if out else default_folder())), Pairing(gap=gap)
-    selection = Selection(root, _path(real), [store.folder, *filter(None, [out])])
+    cache = Cache(kept or (out / "cache" if out else default_folder()))
+    selection = Selection(root, real, [cache.folder, *filter(None, [out])])
     given = given_cameras(cameras, selection.shared) if cameras else {}
-
-    files = map(_path, (stereo_weights, featup_weights, lpips_weights))
-    scorer = Scorer(Method(preset, backbone, features, upsampler, distance, True, bfloat16, *files), size)
-    local = {INCEPTION: inception_weights, I3D: i3d_weights, DINOV2: dinov2_weights}
-    embedders = {measure.embedder: _path(local[measure.embedder]) for measure in measures.values()}
-    evaluator = Evaluator(scorer.to(distributed.own_device(device)), pairing, store, embedders, given, sed)
-    comparison = digest(str(root.resolve()), evaluator.settings)
-    if out and distributed.is_leader():
-        from covis.report import compare_folder  # Matplotlib is slow to import.
-
-        compare_folder.claim(out, comparison, overwrite)
-    claim_folder(store.folder, (), overwrite)
-
-    _measure(
-        selection, evaluator, store, digest(evaluator.settings, list(measures), str(root), str(real), str(cameras), sed)
-    )
-    if not distributed.is_leader():
-        return None
-    selection.narrow()
-    result = sum_up(selection, store, scorer.header, gap, measures)
-    for note in result.notes:
-        _log.warning(printable(note))
+    scorer = make_scorer(o).to(distributed.own_device(o.device))
+    evaluator = Evaluator(o, scorer, cache, measures, given)
 
     def pictures(method: MethodScore, sequence: SequenceScore, pair: PairScore) -> list[str]:
-        candidate = (
-            selection.real if method is result.real else next(m for m in selection.methods if m.name == method.name)
-        )
+        named = (m for m in selection.methods if m.name == method.name)
+        candidate = selection.real if method is result.real else next(named)
         assert candidate
-        return candidate.outcomes[sequence.name].pictures(store, pair)
+        return candidate.outcomes[sequence.name].pictures(cache, pair)
 
-    if out:
-        compare_folder.write_comparison(out, result, pictures)
+    with ExitStack() as stack:
+        if out and distributed.is_leader():
+            from covis.report import compare_folder  # Matplotlib is slow to import.
+
+            folder = stack.enter_context(
+                OutputFolder(out, "compare", (), partial(comparison_files, compare_folder.FILES))
+            )
+            compare_folder.claim(folder, digest(str(root.resolve()), evaluator.settings), o.overwrite)
+        _measure(
+            selection,
+            evaluator,
+            cache,
+            digest(evaluator.settings, list(measures), *map(str, (root, real, cameras)), o.sed),
+        )
+        if not distributed.is_leader():
+            return None
+        selection.narrow()
+        result = _without_paths(sum_up(selection, cache, scorer.header, o.gap, measures), root, real, cameras)
+        say(map(printable, result.notes))
+        if out:
+            compare_folder.write_comparison(folder, result, pictures)
     return result
 
 
-def _path(name: PathName | None) -> Path | None:
-    return None if name is None else Path(name)
+def _without_paths(result: CompareResult, root: Path, *others: Path | None) -> CompareResult:
+    """The tables are for publishing, so files are named from the folders given, not from the disk's top."""
+    tops = [root, *(path.absolute().parent for path in others if path)]
+    spellings = {f"{spelt}{os.sep}" for top in tops for spelt in (top.absolute(), top.resolve()) if spelt.name}
+    pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    failed = [replace(failure, reason=re.sub(pattern, "", failure.reason)) for failure in result.failed]
+    return replace(result, failed=failed, notes=[re.sub(pattern, "", note) for note in result.notes])
 
 
-def _measure(selection: Selection, evaluator: Evaluator, store: Cache, purpose: str) -> None:
+def _measure(selection: Selection, evaluator: Evaluator, cache: Cache, purpose: str) -> None:
     jobs = [(candidate, name, clip) for candidate in selection.candidates for name, clip in candidate.clips.items()]
 
     def measure(index: int) -> Outcome:
@@ -121,11 +95,9 @@ def _measure(selection: Selection, evaluator: Evaluator, store: Cache, purpose: 
         return
     outcomes = [Outcome(**json.loads(answer)) for answer in answers]
     if reused := sum(not outcome.computed and not outcome.failure for outcome in outcomes):
-        _log.warning(f"{reused:,} of {len(jobs):,} sequences were already measured, in {store.folder}.")
-    if unseen := [index for index, outcome in enumerate(outcomes) if not all(map(store.holds, outcome.keys.values()))]:
-        _log.warning(
-            f"{store.folder} is not shared with all machines, so {len(unseen):,} sequences are measured again."
-        )
+        say([f"{reused:,} of {len(jobs):,} sequences were already measured, in {cache.folder}."])
+    if unseen := [index for index, outcome in enumerate(outcomes) if not all(map(cache.holds, outcome.keys.values()))]:
+        say([f"{cache.folder} is not shared with all machines, so {len(unseen):,} sequences are measured again."])
         for index in track(unseen, "Sequences"):
             outcomes[index] = measure(index)
     for (candidate, name, _), outcome in zip(jobs, outcomes, strict=True):

@@ -1,8 +1,10 @@
 """Test views, by the sparse-view benchmark protocol."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import torch
 from jaxtyping import UInt8
 from torch import Tensor
 
@@ -27,8 +29,13 @@ def quality_measures(lpips: bool) -> Measures:
 def evaluate(
     gaussians: Gaussians, view: View, measures: Measures
 ) -> tuple[UInt8[np.ndarray, "h w 3"], dict[str, float]]:
-    """The render and its scores. Both images are compared in 8 bits, on black, with no colour correction."""
-    drawn = to_bytes(render(gaussians, view.camera).colour)
-    truth = view.frame.image if view.frame.mask is None else view.frame.image * view.frame.mask
-    images = [as_frame(view.frame.name, pixels).image.to(choose_device()) for pixels in (drawn, to_bytes(truth))]
-    return drawn, {kind: measure(*images).item() for kind, measure in measures.items()}
+    """The render and its scores. Both images are compared in 8 bits, on black, with no colour correction.
+
+    What a mask ignores is black in both, and PSNR is the mean over the rest.
+    """
+    drawn, frame = to_bytes(render(gaussians, view.camera).colour), view.frame
+    keep = np.ones((1, 1), bool) if frame.keep is None or not frame.keep.any() else frame.keep
+    both = drawn, to_bytes(frame.over(torch.zeros(3)))
+    images = [as_frame(frame.name, pixels * keep[..., None]).image.to(choose_device()) for pixels in both]
+    scores = {kind: measure(*images).item() for kind, measure in measures.items()}
+    return drawn, scores | {"psnr": scores["psnr"] + 10 * math.log10(keep.mean())}

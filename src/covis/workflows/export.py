@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from covis.formats.splats.files import SPLAT_ENDINGS, ending, write_splat
+from covis.options import ExportOptions
 from covis.report.splat_page import write_splat_page
 from covis.report.stage import Stage
-from covis.runtime.errors import CovisError
-from covis.runtime.files import PathName, claim_folder
+from covis.runtime.output import output_file
 from covis.splatting.turning import turned
-from covis.workflows.saved import Up, open_scene
+from covis.workflows.command import command
+from covis.workflows.saved import open_scene
 
 
 @dataclass(frozen=True)
@@ -19,25 +20,18 @@ class ExportResult:
     bytes: int
 
 
-def export(
-    scene: PathName, out: PathName, *, upright: bool = False, up: Up | None = None, overwrite: bool = False
-) -> ExportResult:
-    """Write a run folder or a splat file as .ply, .compressed.ply, .splat, .spz or .html, by the name of `out`.
-
-    Splat files keep the scene's coordinates. With `upright`, or an `up`, they are turned so that y points down.
-    """
-    out = Path(out)
+@command(ExportOptions)
+def export(options: ExportOptions) -> ExportResult:
+    out = Path(options.out)
     page = ending(out, (*SPLAT_ENDINGS, ".html")) == ".html"
-    saved = open_scene(Path(scene), up)
-    if out.exists() and out.samefile(saved.file):
-        raise CovisError(f"{out} is the scene's own file: choose another name")
-    claim_folder(out.parent, (out.name,), overwrite)
-    if page:
-        write_splat_page(out, Stage.of(saved.gaussians, saved.capture), saved.title)
-    elif upright or up:
-        capture = saved.capture
-        origin = (capture.targets if capture.motion == "orbit" else capture.positions).mean(0)
-        write_splat(out, turned(saved.gaussians, capture.level_axes, origin))
-    else:
-        write_splat(out, saved.gaussians)
+    saved = open_scene(Path(options.scene), options.up)
+    with output_file(out, [saved.file], options.overwrite) as file:
+        if page:
+            write_splat_page(file, Stage.of(saved.gaussians, saved.capture), saved.title)
+        elif options.upright or options.up:
+            capture = saved.capture
+            origin = (capture.targets if capture.motion == "orbit" else capture.positions).mean(0)
+            write_splat(file, turned(saved.gaussians, capture.level_axes, origin))
+        else:
+            write_splat(file, saved.gaussians)
     return ExportResult(out, len(saved.gaussians), out.stat().st_size)

@@ -1,19 +1,20 @@
-"""From a footage to views with pinhole cameras: the user's own, or recovered and then checked by dense stereo."""
+"""From frames to views with cameras: the user's own, or recovered ones. Both are checked against the photos."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
-from covis.data.scenes import pinhole_view
+from covis.data.lenses import pinhole_view
 from covis.geometry.view import View
 from covis.matching.links import MATCHING_SIDE, link_photos
 from covis.runtime.errors import CovisError, listed
+from covis.sfm.checking import misplaced_views
 from covis.sfm.recovery import ADVICE, recover_poses
 from covis.stereo.builtin import BuiltinStereo
-from covis.stereo.interface import DepthMap, Stereo, posed_depths
+from covis.stereo.interface import DepthMap, PairMatches, Stereo, posed_depths
+from covis.stereo.posed_matches import candidate_matches
 from covis.workflows.checkpoint import Checkpoint
 from covis.workflows.splat_frames import SplatFrames
 
@@ -27,13 +28,15 @@ class Placed:
     unplaced: list[str]
     depths: list[DepthMap] | None = None
     """Of the training views, if checking the cameras needed them."""
+    matches: PairMatches | None = None
+    """The same for candidate matches."""
 
 
 def place(source: SplatFrames, size: int, stereo: Stereo, checkpoint: Checkpoint) -> Placed:
     frames, split = source.frames, len(source.frames) - source.tests
-    if source.entries:
-        views = [pinhole_view(frame.within(size), entry) for frame, entry in zip(frames, source.entries, strict=True)]
-        return Placed(views[:split], views[split:], [])
+    if source.cameras:
+        views = list(map(View, frames, source.cameras))
+        return _checked(views[:split], views[split:])
 
     if (placements := checkpoint.placements) is None:
         small = [frame.within(MATCHING_SIDE) for frame in frames]
@@ -50,14 +53,22 @@ def place(source: SplatFrames, size: int, stereo: Stereo, checkpoint: Checkpoint
     names = {view.frame.name for view in training + test}
     if unplaced := [frame.name for frame in frames if frame.name not in names]:
         logging.getLogger("covis").warning(f"Could not place {listed(unplaced, len(unplaced))}: left out.")
-    return Placed(list(map(_as_file, training)), list(map(_as_file, test)), unplaced, depths)
+    training, test = (
+        [View(replace(v.frame, name=source.saved_name(v.frame)), v.camera) for v in part] for part in (training, test)
+    )
+    return Placed(training, test, unplaced, depths)
 
 
-def _as_file(view: View) -> View:
-    """Under a name that its picture can be saved with."""
-    frame = view.frame
-    fits = Path(frame.name).suffix.lower() in ({".png", ".jpg", ".jpeg"} if frame.mask is None else {".png"})
-    return view if fits else View(replace(frame, name=f"{frame.name}.png"), view.camera)
+def _checked(training: list[View], test: list[View]) -> Placed:
+    """Without the views whose given cameras do not fit their photos."""
+    prepared = [BuiltinStereo().encode(view.frame) for view in training]
+    matches = candidate_matches(prepared, [view.camera for view in training])
+    wrong = misplaced_views(training, [frame.sift for frame in prepared], matches)
+    if names := [training[index].frame.name for index in wrong]:
+        logging.getLogger("covis").warning(f"The cameras of {listed(names)} do not fit their photos: left out.")
+    kept = {old: new for new, old in enumerate(index for index in range(len(training)) if index not in wrong)}
+    matches = {(kept[i], kept[j]): found for (i, j), found in matches.items() if i in kept and j in kept}
+    return Placed([training[index] for index in kept], test, names, matches=matches)
 
 
 def _confirmed(views: Sequence[View], depths: Sequence[DepthMap]) -> list[View]:

@@ -1,31 +1,27 @@
 """A saved splat as a video or as images."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Literal, get_args
 
 import numpy as np
 import torch
 
-from covis.data.scenes import read_cameras
-from covis.formats.images import IMAGE_SUFFIXES, natural_order, write_image
+from covis.data.loading import load_cameras
+from covis.data.saving import stems
+from covis.formats.images import write_image
+from covis.formats.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from covis.formats.mp4 import write_mp4
-from covis.formats.video import VIDEO_SUFFIXES
 from covis.geometry.arrays import RgbImage
 from covis.geometry.camera import Camera
-from covis.geometry.capture import Motion
 from covis.geometry.frame import to_bytes
 from covis.geometry.gaussians import Gaussians
 from covis.geometry.trajectories import trajectory, trajectory_seconds
+from covis.options import RenderOptions
 from covis.report.depth_pictures import depth_picture, depth_range, expected_depth
 from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError
-from covis.runtime.files import PathName, claim_folder
 from covis.runtime.limits import (
     MAX_FPS,
     MAX_IMAGE_SIDE,
@@ -35,13 +31,15 @@ from covis.runtime.limits import (
     require_at_least,
     require_at_most,
 )
+from covis.runtime.output import OutputFolder, output_file
 from covis.runtime.progress import track
 from covis.splatting.raster.cuda import splatting_device
 from covis.splatting.raster.render import Rendering, render
-from covis.workflows.saved import Up, open_scene, stems
+from covis.workflows.command import command
+from covis.workflows.saved import SavedScene, open_scene
+from covis.workflows.unrecorded import rendered_files
 
 _USUAL_VIDEO_SIDE = 1920
-_NUMBERED = re.compile(r"frame_\d{5}\.(png|npy)")
 
 
 @dataclass(frozen=True)
@@ -53,56 +51,37 @@ class RenderResult:
     """One for each frame."""
 
 
-def render_path(
-    scene: PathName,
-    out: PathName,
-    *,
-    cameras: PathName | Sequence[Camera] | None = None,
-    path: Motion | None = None,
-    frames: int | None = None,
-    fps: int = 30,
-    size: int | None = None,
-    depth: bool = False,
-    background: Literal["black", "white"] = "black",
-    up: Up | None = None,
-    overwrite: bool = False,
-    device: str | torch.device | None = None,
-) -> RenderResult:
-    """Draw a run folder or a splat file into an .mp4 or a folder, along a path that suits it or from `cameras`."""
-    out = Path(out)
+@command(RenderOptions)
+def render_path(options: RenderOptions) -> RenderResult:
+    o, out = options, Path(options.out)
     video = _is_video(out)
-    _check_options(cameras is not None, path, frames, fps, background)
-    if size is not None:
-        require_at_least(size, MIN_SIDE, "the size")
-        require_at_most(size, MAX_VIDEO_SIDE if video else MAX_IMAGE_SIDE, "the size")
-    saved = open_scene(Path(scene), up)
-    if cameras is None:
-        motion = path or saved.capture.motion
-        count = frames or fps * trajectory_seconds(saved.capture, motion)
-        first = saved.capture.cameras[0]
+    _check_options(o, video)
+    saved = open_scene(Path(o.scene), o.up)
+    if o.cameras is None:
+        motion = o.path or saved.capture.motion
+        count, first = o.frames or o.fps * trajectory_seconds(saved.capture, motion), saved.capture.cameras[0]
         shots = trajectory(saved.capture, motion, replace(first, cx=first.width / 2, cy=first.height / 2), count)
-        names = _numbered(count)
+        names, inputs = _numbered(count), [saved.file]
     else:
-        names, shots = _given(cameras)
-    shots = [_sized(shot, size, video) for shot in shots]
+        names, shots, inputs = _given(o, saved)
+    shots = [_sized(shot, o.size, video) for shot in shots]
     shots = [_fitted(shot, shots[0]) for shot in shots] if video else shots
-    files = [name + suffix for name in names for suffix in (".png", ".npy")[: 1 + depth]]
-    stale = [] if video else [file.name for file in sorted(out.glob("frame_*")) if _NUMBERED.fullmatch(file.name)]
-    claim_folder(*((out.parent, (out.name,)) if video else (out, (*files, *stale))), overwrite)
 
-    gaussians = saved.gaussians.map(partial(torch.Tensor.to, device=splatting_device(device)))
-    draw = partial(_draw, gaussians, torch.full((3,), float(background == "white")))
+    gaussians = saved.gaussians.map(partial(torch.Tensor.to, device=splatting_device(o.device)))
+    draw = partial(_draw, gaussians, torch.full((3,), float(o.background == "white")))
     paint: Callable[[Rendering], RgbImage] = _colour_picture
-    if depth:
+    if o.depth:
         paint = partial(depth_picture, limits=depth_range(map(draw, shots[:: len(shots) // 6 + 1])))
     renderings = map(draw, track(shots, "Rendering"))
     if video:
-        write_mp4(out, map(paint, renderings), shots[0].width, shots[0].height, fps)
+        with output_file(out, inputs, o.overwrite) as file:
+            write_mp4(file, map(paint, renderings), shots[0].width, shots[0].height, o.fps)
     else:
-        _write_folder(out, zip(names, renderings, strict=True), paint, depth)
-        for name in set(stale) - set(files):
-            (out / name).unlink()
-    return RenderResult(out, motion if cameras is None else "given", shots)
+        with OutputFolder(out, "render", inputs, partial(rendered_files, names)) as folder:
+            suffixes = (".png", ".npy") if o.depth else (".png",)
+            folder.claim([name + suffix for name in names for suffix in suffixes], o.overwrite)
+            list(threaded_map(partial(_save, folder, paint, o.depth), zip(names, renderings, strict=True)))
+    return RenderResult(out, motion if o.cameras is None else "given", shots)
 
 
 def _is_video(out: Path) -> bool:
@@ -112,33 +91,36 @@ def _is_video(out: Path) -> bool:
     return suffix == ".mp4"
 
 
-def _check_options(given: bool, path: str | None, frames: int | None, fps: int, background: str) -> None:
-    if given and (path is not None or frames is not None):
+def _check_options(o: RenderOptions, video: bool) -> None:
+    if o.cameras is not None and (o.path is not None or o.frames is not None):
         raise CovisError("--cameras draws one frame for each camera, so it takes no --path or --frames")
-    if path not in (None, *get_args(Motion)) or background not in ("black", "white"):
-        raise CovisError(f"the path is one of {', '.join(get_args(Motion))}, and the background is black or white")
-    for amount, limit, what in (frames, MAX_RENDER_FRAMES, "the number of frames"), (fps, MAX_FPS, "the frame rate"):
+    for amount, least, most, what in (
+        (o.frames, 1, MAX_RENDER_FRAMES, "the number of frames"),
+        (o.fps, 1, MAX_FPS, "the frame rate"),
+        (o.size, MIN_SIDE, MAX_VIDEO_SIDE if video else MAX_IMAGE_SIDE, "the size"),
+    ):
         if amount is not None:
-            require_at_least(amount, 1, what)
-            require_at_most(amount, limit, what)
+            require_at_least(amount, least, what)
+            require_at_most(amount, most, what)
 
 
 def _numbered(count: int) -> list[str]:
     return [f"frame_{index:05d}" for index in range(count)]
 
 
-def _given(source: PathName | Sequence[Camera]) -> tuple[list[str], list[Camera]]:
-    """The cameras, and the names of their images if they have any."""
-    if isinstance(source, str | PathLike):
-        entries = read_cameras(Path(source))
-        if entries and all(entry.name for entry in entries):
-            entries.sort(key=lambda entry: natural_order(str(entry.name)))
-        names, cameras = [entry.name for entry in entries if entry.name], [entry.camera for entry in entries]
-    else:
-        names, cameras = [], list(source)
-    require_at_least(len(cameras), 1, "the number of cameras")
-    require_at_most(len(cameras), MAX_RENDER_FRAMES, "the number of cameras")
-    return stems(names) if len(names) == len(cameras) else _numbered(len(cameras)), cameras
+def _given(options: RenderOptions, saved: SavedScene) -> tuple[list[str], list[Camera], list[Path]]:
+    """The names for the pictures, the cameras in the splat's coordinates, and the files that must not be touched."""
+    assert options.cameras is not None
+    (scene, names), out = load_cameras(options.cameras, options.intrinsics), Path(options.out)
+    require_at_least(len(scene), 1, "the number of cameras")
+    require_at_most(len(scene), MAX_RENDER_FRAMES, "the number of cameras")
+    if out.is_dir() and any(f.source.parent.samefile(out) for f in scene.frames if isinstance(f.source, Path)):
+        raise CovisError(f"{out} holds the photos that the cameras are for, which are an input: choose another folder")
+    # They may be the cameras that a far-off scene was given in, or those of its run folder.
+    place = scene.offset + scene.cameras[0].position
+    far = np.linalg.norm(place - saved.offset) < np.linalg.norm(place)
+    cameras = [camera.shifted(far * saved.offset - scene.offset) for camera in scene.cameras]
+    return stems(list(map(str, names))) if all(names) else _numbered(len(scene)), cameras, [saved.file, *scene.files]
 
 
 def _sized(camera: Camera, size: int | None, video: bool) -> Camera:
@@ -164,18 +146,10 @@ def _colour_picture(drawn: Rendering) -> RgbImage:
     return to_bytes(drawn.colour)
 
 
-def _write_folder(
-    folder: Path, renderings: Iterable[tuple[str, Rendering]], paint: Callable[[Rendering], RgbImage], depth: bool
+def _save(
+    folder: OutputFolder, paint: Callable[[Rendering], RgbImage], depth: bool, item: tuple[str, Rendering]
 ) -> None:
-    """Nothing appears in `folder` until every frame is drawn."""
-    with TemporaryDirectory(dir=folder, prefix=".") as temporary:
-
-        def save(item: tuple[str, Rendering]) -> None:
-            name, drawn = item
-            write_image(Path(temporary, f"{name}.png"), paint(drawn))
-            if depth:
-                np.save(Path(temporary, f"{name}.npy"), expected_depth(drawn))
-
-        list(threaded_map(save, renderings))
-        for file in list(Path(temporary).iterdir()):
-            file.replace(folder / file.name)
+    name, drawn = item
+    write_image(folder / f"{name}.png", paint(drawn))
+    if depth:
+        np.save(folder / f"{name}.npy", expected_depth(drawn))

@@ -1,26 +1,25 @@
 """A saved splat, with whatever its run folder says about how it was photographed."""
 
 import json
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from jaxtyping import Float
 
+from covis.data.saving import stems
 from covis.formats.cameras.colmap import is_colmap_model, read_colmap
-from covis.formats.images import natural_order
+from covis.formats.listing import natural_order
 from covis.formats.splats.files import read_splat
 from covis.geometry.arrays import Points, Vector
 from covis.geometry.camera import Camera
 from covis.geometry.capture import Capture, describe_capture
 from covis.geometry.gaussians import Gaussians
 from covis.geometry.guessed_capture import guess_capture
+from covis.options import Up
 from covis.runtime.errors import CovisError, reading
 
-Up = Literal["x", "y", "z", "neg-x", "neg-y", "neg-z"]
 _SAMPLE = 20_000
 
 
@@ -33,6 +32,8 @@ class SavedScene:
     """The training cameras, in the natural order of their names. Another tool's file has none."""
     covisibility: dict[str, Path]
     capture: Capture
+    offset: Vector
+    """Where its origin lies in the coordinates of the cameras that it was built from."""
 
 
 def open_scene(path: Path, up: Up | None = None) -> SavedScene:
@@ -43,7 +44,7 @@ def open_scene(path: Path, up: Up | None = None) -> SavedScene:
     if not file.exists():
         raise CovisError(f"{path} holds no scene.ply: name a folder that covis splat wrote, or a splat file")
     gaussians, in_run = read_splat(file), file.name == "scene.ply"
-    cameras = _training_cameras(file.parent) if in_run else {}
+    cameras, offset = _training_cameras(file.parent) if in_run else ({}, np.zeros(3))
     maps = {
         name: file.parent / "covisibility" / f"{stem}.png"
         for name, stem in zip(cameras, stems(list(cameras)), strict=True)
@@ -52,24 +53,19 @@ def open_scene(path: Path, up: Up | None = None) -> SavedScene:
     (points, sizes), down = _solid_sample(gaussians), _down(up)
     capture = describe_capture(list(cameras.values()), points, down) if cameras else guess_capture(points, sizes, down)
     title = file.absolute().parent.name if in_run else file.stem
-    return SavedScene(title, file, gaussians, cameras, {n: p for n, p in maps.items() if p.is_file()}, capture)
+    return SavedScene(title, file, gaussians, cameras, {n: p for n, p in maps.items() if p.is_file()}, capture, offset)
 
 
-def stems(names: Sequence[str]) -> list[str]:
-    """File names for pictures of these images. Where two would be the same, they gain their index."""
-    plain = [Path(name).stem for name in names]
-    uses = Counter(plain)
-    return [stem if uses[stem] == 1 else f"{stem}-{index}" for index, stem in enumerate(plain)]
-
-
-def _training_cameras(folder: Path) -> dict[str, Camera]:
+def _training_cameras(folder: Path) -> tuple[dict[str, Camera], Vector]:
     model, metrics = folder / "sparse" / "0", folder / "metrics.json"
     cameras = {str(entry.name): entry.camera for entry in read_colmap(model)} if is_colmap_model(model) else {}
     if not cameras or not metrics.is_file():
-        return cameras
+        return cameras, np.zeros(3)
     with reading(metrics, "the record of a run"):
-        names = json.loads(metrics.read_bytes()).get("training_views", cameras)
-        return {name: cameras[name] for name in names if name in cameras}
+        run = {"training_views": cameras, "offset": [0, 0, 0]} | json.loads(metrics.read_bytes())
+        return {name: cameras[name] for name in run["training_views"] if name in cameras}, np.array(
+            run["offset"], float
+        )
 
 
 def _solid_sample(gaussians: Gaussians) -> tuple[Points, Float[np.ndarray, " n"]]:
@@ -80,6 +76,4 @@ def _solid_sample(gaussians: Gaussians) -> tuple[Points, Float[np.ndarray, " n"]
 
 
 def _down(up: Up | None) -> Vector | None:
-    if up is not None and up not in get_args(Up):
-        raise CovisError(f"up must be one of {', '.join(get_args(Up))}, not {up!r}")
     return None if up is None else np.vstack([-np.eye(3), np.eye(3)])[get_args(Up).index(up)]

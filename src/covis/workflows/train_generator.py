@@ -1,12 +1,10 @@
 """From posed scenes to a trained MV-LDM."""
 
-import logging
-import shutil
-from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
@@ -17,7 +15,6 @@ from covis.generation.model import STABLE_DIFFUSION, MvLdm
 from covis.generation.training import (
     CHECKPOINT,
     MODEL,
-    Precision,
     Progress,
     Schedule,
     Trainer,
@@ -25,11 +22,13 @@ from covis.generation.training import (
     read_checkpoint,
     recent_loss,
 )
+from covis.options import TrainGeneratorOptions
 from covis.runtime.errors import CovisError
-from covis.runtime.files import PathName, claim_folder
+from covis.runtime.files import PathName
 from covis.runtime.limits import require_at_least
-
-_log = logging.getLogger("covis")
+from covis.runtime.output import OutputFolder
+from covis.workflows.command import command, say
+from covis.workflows.unrecorded import generator_files
 
 
 @dataclass(frozen=True)
@@ -47,104 +46,77 @@ class TrainingResult:
         return recent_loss(self.losses)
 
 
-def train_generator(
-    data: PathName | Sequence[PathName],
-    out: PathName,
-    *,
-    start: PathName | None = None,
-    scratch: str | None = None,
-    steps: int = 1_650_000,
-    autoencoder_steps: int = 0,
-    batch: int = 6,
-    accumulate: int = 2,
-    rate: float = 2e-5,
-    decay: bool = False,
-    size: int | None = None,
-    gap: tuple[int, int] | None = None,
-    precision: Precision = "auto",
-    device: str | None = None,
-    workers: int | None = None,
-    save_every: int = 1000,
-    seed: int = 0,
-    resume: bool = False,
-    overwrite: bool = False,
-) -> TrainingResult:
-    """Train MV-LDM into the folder `out`, on RealEstate10K chunks or posed scenes. The defaults are the paper's.
-
-    `start` is Stable Diffusion 2.1, as a hub id or a folder, or an MV-LDM to tune. `scratch` names an architecture to
-    train from random weights instead, its autoencoder first. Under torchrun, every process makes the same call.
-    """
-    out, folders = Path(out), [Path(folder) for folder in ([data] if isinstance(data, str | PathLike) else data)]
-    for name, count in {"steps": steps, "batch": batch, "accumulate": accumulate, "save-every": save_every}.items():
-        require_at_least(count, 1, f"--{name}")
-    for name, count in {"autoencoder-steps": autoencoder_steps, "workers": workers or 0, "seed": seed}.items():
-        require_at_least(count, 0, f"--{name}")
-    require_at_least(len(folders), 1, "the number of data folders")
-    if gap and not 2 <= gap[0] <= gap[1]:
-        raise CovisError(f"the gap must be a least and a most, from 2 up, not {gap[0]} and {gap[1]}")
-    if not 0 < rate < 1:
-        raise CovisError(f"the rate must be between 0 and 1, not {rate}")
-    if precision not in get_args(Precision):
-        raise CovisError(f"the precision is one of {', '.join(get_args(Precision))}")
-    if scratch and (start or scratch not in ARCHITECTURES):
-        raise CovisError(f"--scratch is {' or '.join(ARCHITECTURES)}, and does not go with --start")
-    if scratch and not autoencoder_steps:
-        raise CovisError("from scratch the autoencoder is trained too: give --autoencoder-steps")
-    if resume and overwrite:
-        raise CovisError("choose one of --resume and --overwrite")
-
+@command(TrainGeneratorOptions)
+def train_generator(options: TrainGeneratorOptions) -> TrainingResult:
+    """Under torchrun, every process makes the same call."""
+    o, out = options, Path(options.out)
+    folders = [Path(folder) for folder in ([o.data] if isinstance(o.data, str | PathLike) else o.data)]
+    _check(o, folders)
     callers_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-    accelerator = make_accelerator(device, precision)
-    resuming = resume and (out / CHECKPOINT).is_file()
-    if not (resume or overwrite) and (out / CHECKPOINT).exists():
-        raise CovisError(f"{out} already holds a run: pass --resume or --overwrite, or choose another folder")
-    scenes = find_training_scenes(folders, gap)
-    claim_folder(out, (MODEL, CHECKPOINT), overwrite or resuming)
+    accelerator = make_accelerator(o.device, o.precision)
+    resuming = o.resume and (out / CHECKPOINT).is_file()
+    scenes = find_training_scenes(folders, o.gap)
     settings = {
-        "scratch": scratch,
-        "autoencoder steps": autoencoder_steps,
-        "decay over steps": steps if decay else None,
-        "size": size,
-        "seed": seed,
+        "scratch": o.scratch,
+        "autoencoder steps": o.autoencoder_steps,
+        "decay over steps": o.steps if o.decay else None,
+        "size": o.size,
+        "seed": o.seed,
     }
     adjustable = {
         "scenes": len(scenes),
         "processes": accelerator.num_processes,
-        "batch": batch,
-        "accumulate": accumulate,
-        "rate": rate,
-        "gap": gap and list(gap),
+        "batch": o.batch,
+        "accumulate": o.accumulate,
+        "rate": o.rate,
+        "gap": o.gap and list(o.gap),
         "precision": accelerator.mixed_precision,
     }
-    if resuming:
-        model, progress = read_checkpoint(out / CHECKPOINT)
-        if changed := _changes(progress.settings, settings):
-            raise CovisError(f"{out} was trained with other settings ({changed}): resume with the same ones")
-        if changed := _changes(progress.settings, adjustable):
-            _log.warning(f"Resuming with other settings ({changed}).")
-        progress.settings |= adjustable
-    else:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            model = _first_model(start, scratch).at_size(size)
-        progress = Progress(settings | adjustable)
-    if accelerator.is_main_process:
-        for unfinished in out.glob(f".*.{MODEL}"):
-            shutil.rmtree(unfinished)
-        for unfinished in out.glob(f".*.{CHECKPOINT}"):
-            unfinished.unlink()
-    accelerator.wait_for_everyone()
-
-    workers = workers if workers is not None else 0 if accelerator.device.type == "cpu" else 4
-    schedule = Schedule(steps, autoencoder_steps, accumulate, rate, decay)
-    batches = Batches(scenes, model.architecture, batch, seed)
-    Trainer(accelerator, model, batches, schedule, progress, out, save_every, workers).run()
+    inputs = [Path(o.start), Path(o.start, MODEL)] if o.start and not resuming else []
+    output = OutputFolder(out, "train-generator", inputs, generator_files)
+    with output if accelerator.is_main_process else nullcontext() as folder:
+        if folder:
+            if folder.owns(CHECKPOINT) and not (o.resume or o.overwrite):
+                raise CovisError(f"{out} already holds a run: pass --resume or --overwrite, or choose another folder")
+            folder.claim((MODEL, CHECKPOINT), o.overwrite or resuming)
+        if resuming:
+            model, progress = read_checkpoint(out / CHECKPOINT)
+            if changed := _changes(progress.settings, settings):
+                raise CovisError(f"{out} was trained with other settings ({changed}): resume with the same ones")
+            if changed := _changes(progress.settings, adjustable):
+                say([f"Resuming with other settings ({changed})."])
+            progress.settings |= adjustable
+        else:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(o.seed)
+                model = _first_model(o.start, o.scratch).at_size(o.size)
+            progress = Progress(settings | adjustable)
+        accelerator.wait_for_everyone()
+        workers = o.workers if o.workers is not None else 0 if accelerator.device.type == "cpu" else 4
+        schedule = Schedule(o.steps, o.autoencoder_steps, o.accumulate, o.rate, o.decay)
+        batches = Batches(scenes, model.architecture, o.batch, o.seed)
+        Trainer(accelerator, model, batches, schedule, progress, folder, o.save_every, workers).run()
     if not callers_group:
         accelerator.end_training()
-    losses = progress.losses
-    return TrainingResult(
-        out / MODEL, losses[autoencoder_steps:], losses[:autoencoder_steps], accelerator.is_main_process
-    )
+    first, losses = o.autoencoder_steps, progress.losses
+    return TrainingResult(out / MODEL, losses[first:], losses[:first], accelerator.is_main_process)
+
+
+def _check(o: TrainGeneratorOptions, folders: list[Path]) -> None:
+    for least, names in ((1, "steps batch accumulate save-every"), (0, "autoencoder-steps workers seed")):
+        for name in names.split():
+            require_at_least(getattr(o, name.replace("-", "_")) or 0, least, f"--{name}")
+    require_at_least(len(folders), 1, "the number of data folders")
+    if o.gap and not 2 <= o.gap[0] <= o.gap[1]:
+        raise CovisError(f"the gap must be a least and a most, from 2 up, not {o.gap[0]} and {o.gap[1]}")
+    if not 0 < o.rate < 1:
+        raise CovisError(f"the rate must be between 0 and 1, not {o.rate}")
+    if o.scratch and o.start:
+        raise CovisError("--scratch does not go with --start")
+    if o.scratch and not o.autoencoder_steps:
+        raise CovisError("from scratch the autoencoder is trained too: give --autoencoder-steps")
+    if o.resume and o.overwrite:
+        raise CovisError("choose one of --resume and --overwrite")
 
 
 def _first_model(start: PathName | None, scratch: str | None) -> MvLdm:

@@ -6,13 +6,14 @@ import torch
 
 from covis.consistency.met3r import MEt3R
 from covis.geometry.frame import as_frame
+from covis.options import VerifyOptions
 from covis.runtime.device import choose_device
-from covis.runtime.files import PathName
 from covis.runtime.progress import track
+from covis.workflows.command import command
 from covis.workflows.samples import motorcycle_photos
 
 _NOISE_RANGE = 0.22, 0.35  # Upstream's notebook gives 0.22 to 0.29, and its README 0.25 to 0.35.
-_SIZE = 256
+_SIZE, _NOISE_PAIRS = 256, 10
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,11 @@ class Check:
     finding: str
 
 
-def verify_met3r(
-    stereo_weights: PathName | None = None, featup_weights: PathName | None = None, noise_pairs: int = 10
-) -> list[Check]:
-    metric = MEt3R(stereo_weights=stereo_weights, featup_weights=featup_weights).to(choose_device())
-    noise = torch.randn(noise_pairs, 2, 3, _SIZE, _SIZE, generator=torch.Generator().manual_seed(0)).clip(-1, 1)
+@command(VerifyOptions)
+def verify(options: VerifyOptions) -> list[Check]:
+    metric = MEt3R(stereo_weights=options.stereo_weights, featup_weights=options.featup_weights)
+    metric = metric.to(choose_device(options.device))
+    noise = torch.randn(_NOISE_PAIRS, 2, 3, _SIZE, _SIZE, generator=torch.Generator().manual_seed(0)).clip(-1, 1)
     left, *rights = (
         2 * as_frame("photo", photo).centre_square().resized(_SIZE, _SIZE).image - 1 for photo in motorcycle_photos()
     )

@@ -38,7 +38,7 @@ class Weighed:
         if self.weights is None:
             return self.views
         return [
-            View(replace(view.frame, mask=torch.from_numpy(view.frame.content & (weights >= BELIEVED))), view.camera)
+            View(replace(view.frame, keep=view.frame.content & (weights >= BELIEVED)), view.camera)
             for view, weights in zip(self.views, self.weights, strict=True)
         ]
 

@@ -1,6 +1,6 @@
 """Alignment by a stereo's rigid warp. Features are warped, never images, and the warp carries no gradient."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic
 
 import numpy as np
@@ -10,7 +10,6 @@ from covis.consistency.aligners.interface import Aligned, Alignment, Encoded
 from covis.consistency.features.interface import Features
 from covis.consistency.filters import read_at, resize
 from covis.consistency.observation import Observation
-from covis.geometry.arrays import Mask
 from covis.geometry.sampling import sample
 from covis.stereo.interface import Encoding, Match, Stereo, Warp
 from covis.stereo.known_depth import match_known
@@ -23,9 +22,8 @@ class RigidAligner(Generic[Encoding]):
     stereo: Stereo[Encoding]
 
     def encode(self, observation: Observation, features: Features) -> Encoded[Encoding]:
-        frame = replace(observation.frame, mask=torch.from_numpy(_content(observation)))
         tokens = None if features.tokens is None else features.tokens.detach().cpu().numpy()
-        return Encoded(observation, features, self.stereo.encode(frame, tokens))
+        return Encoded(observation, features, self.stereo.encode(observation.frame, tokens))
 
     def align(self, first: Encoded[Encoding], second: Encoded[Encoding]) -> Alignment:
         match = self._match(first, second)
@@ -36,19 +34,14 @@ class RigidAligner(Generic[Encoding]):
         a, b = first.observation, second.observation
         if a.camera is None or b.camera is None:
             return self.stereo.match(first.geometry, second.geometry)
-        if a.depth is None or b.depth is None:
+        if a.frame.depth is None or b.frame.depth is None:
             return self.stereo.match(first.geometry, second.geometry, (a.camera, b.camera))
-        return match_known((a.camera, a.depth, _content(a)), (b.camera, b.depth, _content(b)))
-
-
-def _content(observation: Observation) -> Mask:
-    content = observation.frame.content
-    return content if observation.keep is None else content & observation.keep
+        return match_known((a.camera, a.frame.depth, a.frame.content), (b.camera, b.frame.depth, b.frame.content))
 
 
 def _warped(warp: Warp, own: Encoded, other: Encoded) -> Aligned:
     # Landing on the other frame's background is an error. Landing on something that the user masked is not.
-    keep, frame = other.observation.keep, other.observation.frame
+    keep, frame = other.observation.frame.keep, other.observation.frame
     mask = warp.covisible if keep is None else warp.covisible & sample(keep, warp.positions)
     device = own.features.maps[0].device
     grid = torch.from_numpy(warp.positions * np.array([1 / frame.width, 1 / frame.height], np.float32)).to(device)
@@ -58,5 +51,5 @@ def _warped(warp: Warp, own: Encoded, other: Encoded) -> Aligned:
         places = resize(grid.movedim(-1, 0), size).movedim(0, -1)
         here.append(resize(mine, size))
         there.append(read_at(theirs, places))
-    overlap = float(mask.sum() / max(_content(own.observation).sum(), 1))
+    overlap = float(mask.sum() / max(own.observation.frame.content.sum(), 1))
     return Aligned(tuple(here), tuple(there), torch.from_numpy(mask).to(device), overlap, warp.epipole)

@@ -1,27 +1,45 @@
-"""COLMAP models, binary or text.
-
-pycolmap supplies the lens models and the writer. Its reader takes a truncated file for a whole one, fails on other
-spacing, and loads every 3D point, so the two files that hold the cameras are read here.
-"""
+"""COLMAP models, binary or text. Only the two files that hold the cameras are read."""
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from covis.formats.cameras.entry import CameraEntry
-from covis.geometry.camera import Camera, homogenise
+from covis.formats.cameras.entry import CameraEntry, describing, tracked
+from covis.geometry.camera import Camera
+from covis.geometry.distortion import Distortion
 from covis.runtime.errors import reading
 
-Lenses = Iterator[tuple[int, Any]]
+Lenses = Iterator[tuple[int, CameraEntry]]
 Images = Iterator[tuple[str, int, Sequence[float]]]
 """The name, the lens's number, and the pose as a quaternion and a translation."""
+
+FILES = "cameras.bin", "images.bin", "points3D.bin"
+"""What `write_colmap` writes."""
+_MODELS = {
+    "SIMPLE_PINHOLE": "f cx cy",
+    "PINHOLE": "f f cx cy",
+    "SIMPLE_RADIAL": "f cx cy k",
+    "RADIAL": "f cx cy k k",
+    "OPENCV": "f f cx cy k k p p",
+    "OPENCV_FISHEYE": "f f cx cy k k k k",
+    "FULL_OPENCV": "f f cx cy k k p p k d d d",
+    "FOV": "f f cx cy omega",
+    "SIMPLE_RADIAL_FISHEYE": "f cx cy k",
+    "RADIAL_FISHEYE": "f cx cy k k",
+    "THIN_PRISM_FISHEYE": "f f cx cy k k p p k k sx sy",
+    "RAD_TAN_THIN_PRISM_FISHEYE": "f f cx cy k k k k k k p p sx sx sy sy",
+    "SIMPLE_DIVISION": "f cx cy division",
+    "DIVISION": "f f cx cy division",
+    "SIMPLE_FISHEYE": "f cx cy",
+    "FISHEYE": "f f cx cy",
+    "EUCM": "f f cx cy unified unified",
+}
+"""The kind of each parameter. A model's number in a binary file is its place here."""
 
 
 def load_pycolmap() -> Any:
@@ -37,46 +55,64 @@ def is_colmap_model(folder: Path) -> bool:
     return (folder / "cameras.bin").is_file() or (folder / "cameras.txt").is_file()
 
 
+def colmap_files(folder: Path) -> list[Path]:
+    """The lenses' file, and the poses'."""
+    return [folder / f"{name}.{'bin' if (folder / FILES[0]).is_file() else 'txt'}" for name in ("cameras", "images")]
+
+
 def read_colmap(folder: Path) -> list[CameraEntry]:
-    """The cameras, sorted by image name. The 3D points are not used: they were built with the test images."""
-    binary = (folder / "cameras.bin").is_file()
-    cameras, images = (folder / f"{name}.{'bin' if binary else 'txt'}" for name in ("cameras", "images"))
+    """In the natural order of their names. The 3D points are not used: they were built with the test images."""
+    cameras, images = colmap_files(folder)
+    binary = cameras.suffix == ".bin"
     with reading(cameras, "a COLMAP model"):
         lenses = dict(_binary_lenses(cameras) if binary else _text_lenses(cameras))
         if not lenses:
             raise ValueError("it lists no cameras")
-        for lens in lenses.values():
-            lens_entry(None, lens, np.eye(4))
     with reading(images, "a COLMAP model"):
+        rows = {name: (number, pose) for name, number, pose in (_binary_images if binary else _text_images)(images)}
         entries = []
-        for name, number, pose in sorted(_binary_images(images) if binary else _text_images(images)):
+        for name in tracked({name: np.array(pose) for name, (_, pose) in rows.items()}, images):
+            (number, pose), matrix = rows[name], np.eye(4)
             if number not in lenses:
                 raise ValueError(f"{name} has camera {number}, which {cameras.name} does not list")
-            matrix = np.eye(4)
-            matrix[:3] = np.column_stack([Rotation.from_quat(pose[:4], scalar_first=True).as_matrix(), pose[4:]])
-            entries.append(lens_entry(name.replace("\\", "/"), lenses[number], matrix))
-        if not entries:
-            raise ValueError("it lists no images")
+            with describing(name):
+                matrix[:3] = np.column_stack([Rotation.from_quat(pose[:4], scalar_first=True).as_matrix(), pose[4:]])
+            lens = lenses[number]
+            entries.append(CameraEntry(name.replace("\\", "/"), lens.camera.posed(matrix), lens.distortion))
         return entries
 
 
-def make_lens(model: str, width: int, height: int, parameters: Sequence[float]) -> Any:
-    lens = load_pycolmap().Camera(model=model, width=width, height=height, params=parameters)
-    if not lens.verify_params():
-        raise ValueError(f"a {model} camera cannot have {len(parameters)} parameters")
-    return lens
+def colmap_lens(
+    model: str,
+    width: int,
+    height: int,
+    parameters: Sequence[float],
+    world_to_camera: Float[np.ndarray, "4 4"] | None = None,
+) -> CameraEntry:
+    """A camera as COLMAP states one."""
+    if model not in _MODELS:
+        raise ValueError(f"the camera model {model} is not supported")
+    kinds = _MODELS[model].split()
+    if len(parameters) != len(kinds) or not np.isfinite(parameters).all():
+        raise ValueError(f"a {model} camera needs {len(kinds)} finite parameters")
 
+    def of(kind: str) -> Any:
+        return tuple(float(value) for value, its in zip(parameters, kinds, strict=True) if its == kind)
 
-def lens_entry(name: str | None, lens: Any, world_to_camera: Float[np.ndarray, "4 4"]) -> CameraEntry:
-    """From a pycolmap camera."""
-    centre = lens.principal_point_x, lens.principal_point_y
-    camera = Camera(lens.width, lens.height, lens.focal_length_x, lens.focal_length_y, *centre, world_to_camera)
-    plain = "FISHEYE" not in lens.model.name and lens.is_undistorted()
-    return CameraEntry(name, camera, None if plain else partial(_distort, lens, camera))
-
-
-def _distort(lens: Any, camera: Camera, pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
-    return lens.img_from_cam(homogenise(pixels) @ np.linalg.inv(camera.intrinsics).T)
+    chained = model.startswith("RAD_TAN")
+    distortion = Distortion(
+        fisheye="FISHEYE" in model,
+        radial=of("k"),
+        divisor=of("d"),
+        tangential=of("p")[:: -1 if chained else 1] or (0, 0),
+        prism=(of("sx"), of("sy")),
+        chained=chained,
+        omega=sum(of("omega")),
+        division=sum(of("division")),
+        unified=of("unified") or (0, 1),
+    )
+    pose = np.eye(4) if world_to_camera is None else world_to_camera
+    return CameraEntry(None, Camera(width, height, of("f")[0], of("f")[-1], of("cx")[0], of("cy")[0], pose), distortion)
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -86,7 +122,7 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _text_lenses(path: Path) -> Lenses:
     for number, model, width, height, *parameters in map(str.split, _lines(path)):
-        yield int(number), make_lens(model, int(width), int(height), [float(word) for word in parameters])
+        yield int(number), colmap_lens(model, int(width), int(height), [float(word) for word in parameters])
 
 
 def _text_images(path: Path) -> Images:
@@ -101,12 +137,12 @@ def _text_images(path: Path) -> Images:
 
 
 def _binary_lenses(path: Path) -> Lenses:
-    pycolmap, data, at = load_pycolmap(), path.read_bytes(), 8
+    data, at = path.read_bytes(), 8
     for _ in range(*struct.unpack_from("<Q", data)):
         number, model, width, height = struct.unpack_from("<IiQQ", data, at)
-        name = pycolmap.CameraModelId(model).name
-        count = len(pycolmap.Camera.create_from_model_name(number, name, 1, 1, 1).params)
-        yield number, make_lens(name, width, height, struct.unpack_from(f"<{count}d", data, at + 24))
+        name = dict(enumerate(_MODELS)).get(model, f"number {model}")
+        count = len(_MODELS.get(name, "").split())
+        yield number, colmap_lens(name, width, height, struct.unpack_from(f"<{count}d", data, at + 24))
         at += 24 + 8 * count
 
 
@@ -123,16 +159,11 @@ def _binary_images(path: Path) -> Images:
 
 def write_colmap(folder: Path, cameras: Mapping[str, Camera]) -> None:
     """A binary model with no points, from cameras by image name."""
-    pycolmap = load_pycolmap()
-    model = pycolmap.Reconstruction()
-    for number, (name, camera) in enumerate(cameras.items(), 1):
-        lens = make_lens("PINHOLE", camera.width, camera.height, [camera.fx, camera.fy, camera.cx, camera.cy])
-        lens.camera_id = number
-        model.add_camera_with_trivial_rig(lens)
-        image = pycolmap.Image(name=name.encode(errors="surrogateescape"), camera_id=number, image_id=number)
-        model.add_image_with_trivial_frame(image, pycolmap.Rigid3d(camera.world_to_camera[:3]))
+    lenses, images, pinhole = [], [], list(_MODELS).index("PINHOLE")
+    for number, (name, c) in enumerate(cameras.items(), 1):
+        lenses.append(struct.pack("<IiQQ4d", number, pinhole, c.width, c.height, c.fx, c.fy, c.cx, c.cy))
+        pose = *Rotation.from_matrix(c.rotation).as_quat(scalar_first=True), *c.translation
+        images.append(struct.pack("<I7dI", number, *pose, number) + name.encode(errors="surrogateescape") + bytes(9))
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".") as temporary:
-        model.write_binary(temporary)
-        for path in Path(temporary).iterdir():
-            path.replace(folder / path.name)
+    for name, records in zip(FILES, (lenses, images, []), strict=True):
+        (folder / name).write_bytes(struct.pack("<Q", len(records)) + b"".join(records))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from covis.formats.cameras.entry import CameraEntry
+from covis.formats.cameras.entry import CameraEntry, describing
 from covis.geometry.camera import Camera
 from covis.runtime.errors import reading
 
@@ -16,7 +16,9 @@ def read_llff(path: Path) -> list[CameraEntry]:
         if rows.ndim != 2 or rows.shape[1] != 17 or not len(rows):
             raise ValueError(f"its shape is {rows.shape}, not N × 17")
         entries = []
-        for down, right, backwards, position, (height, width, focal) in rows[:, :15].reshape(-1, 3, 5).swapaxes(1, 2):
-            lens = Camera(round(width), round(height), focal, focal, width / 2, height / 2)
-            entries.append(CameraEntry(None, lens.placed(np.stack([right, down, -backwards]), position)))
+        for row, columns in enumerate(rows[:, :15].reshape(-1, 3, 5).swapaxes(1, 2)):
+            down, right, backwards, position, (height, width, focal) = columns
+            with describing(f"row {row}"):
+                lens = Camera(round(width), round(height), focal, focal, width / 2, height / 2)
+                entries.append(CameraEntry(None, lens.placed(np.stack([right, down, -backwards]), position)))
         return entries

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from covis.formats.cameras.entry import CameraEntry
+from covis.formats.cameras.entry import CameraEntry, describing
 from covis.geometry.camera import Camera
 from covis.runtime.errors import reading
 
@@ -28,10 +28,12 @@ def read_re10k(path: Path) -> list[CameraEntry]:
         rows = rows[1:] if rows and len(rows[0]) == 1 else rows
         if {len(row) for row in rows} != {19}:
             raise ValueError("each frame needs a line of 19 numbers")
-        return [
-            CameraEntry(row[0], normalised_camera(fx, fy, cx, cy, np.reshape(pose, (3, 4))))
-            for row, (_, fx, fy, cx, cy, _, _, *pose) in zip(rows, np.array(rows, float).tolist(), strict=True)
-        ]
+        entries = []
+        for name, *numbers in rows:
+            with describing(f"frame {name}"):
+                fx, fy, cx, cy, _, _, *pose = map(float, numbers)
+                entries.append(CameraEntry(name, normalised_camera(fx, fy, cx, cy, np.reshape(pose, (3, 4)))))
+        return entries
 
 
 def normalised_camera(fx: float, fy: float, cx: float, cy: float, world_to_camera: Float[np.ndarray, "3 4"]) -> Camera:

@@ -14,6 +14,7 @@ from covis.formats.splats.dot_splat import read_dot_splat, write_dot_splat
 from covis.formats.splats.ply import read_ply, write_ply
 from covis.formats.splats.spz import read_spz, write_spz
 from covis.geometry.gaussians import Gaussians
+from covis.runtime.ambient import own_state
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.files import atomic_path
 from covis.runtime.limits import MAX_GAUSSIANS, require_at_most
@@ -30,6 +31,7 @@ _BROKEN_SHARE = 0.01  # Trainers do leave a few NaNs behind. Many mean that the 
 _log = logging.getLogger("covis")
 
 
+@own_state()
 def read_splat(path: str | PathLike[str]) -> Gaussians:
     """Read a .ply, .compressed.ply, .splat or .spz file. The result is finite, without SH that is only padding."""
     path = Path(path)
@@ -38,6 +40,7 @@ def read_splat(path: str | PathLike[str]) -> Gaussians:
         return _sound(read(path), str(path))
 
 
+@own_state()
 def write_splat(path: str | PathLike[str], gaussians: Gaussians) -> None:
     """Write the format that the name ends in, replacing any file there."""
     path = Path(path)

@@ -23,7 +23,7 @@ def past_edges(cloud: Gaussians, data: TrainingData) -> Gaussians:
     scene = replace(cloud, opacity_logits=torch.ones(len(cloud)))
     # With cameras all round, a guess among them would block other views, so it goes behind the scene.
     nearest = 1.3 * np.quantile(data.depth_sample, 0.98) if data.all_round else 0
-    for view in track([view for view in data.views if view.frame.mask is None], "Filling past the edges"):
+    for view in track([view for view in data.views if not view.frame.is_cut_out], "Filling past the edges"):
         factor = _CELLS / max(view.frame.width, view.frame.height)
         coarse = view.camera.resized(
             max(round(view.frame.width * factor), 1), max(round(view.frame.height * factor), 1)

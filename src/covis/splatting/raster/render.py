@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from covis.geometry.camera import Camera
 from covis.geometry.gaussians import Gaussians
+from covis.runtime.ambient import full_precision
 from covis.runtime.device import upload
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_RENDER_SIDE, require_at_most
@@ -37,6 +38,7 @@ class Rendering:
     visible: Bool[Tensor, " n"]
 
 
+@full_precision()
 def render(
     gaussians: Gaussians,
     camera: Camera,

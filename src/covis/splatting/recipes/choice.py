@@ -1,10 +1,11 @@
 """A user's choice of recipe, checked before any work starts."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 from covis.runtime.errors import CovisError
 from covis.splatting.exposure import even_exposure
+from covis.splatting.losses import LOSSES
 from covis.splatting.recipe import Recipe
 from covis.splatting.recipes.fast import fast
 from covis.splatting.recipes.published import comapgs, corgs, fsgs, gaussian_splatting
@@ -20,24 +21,30 @@ _PARTS = {
 
 @dataclass(frozen=True)
 class RecipeChoice:
-    name: str
+    recipe: str | Recipe | Callable[[TrainingData], Recipe]
     host: str | None
     without: Collection[str]
+    losses: Collection[str]
     has_depth_model: bool
 
     def __post_init__(self) -> None:
-        if self.name not in _PARTS:
+        if isinstance(self.recipe, str) and self.recipe not in _PARTS:
             raise CovisError(f"unknown recipe {self.name!r}: choose from {', '.join(_PARTS)}")
-        if self.host and (self.name != "comapgs" or self.host not in ("corgs", "fsgs")):
-            raise CovisError("only the recipe comapgs takes a host, which is corgs or fsgs")
-        if unknown := [part for part in self.without if part not in _PARTS[self.name]]:
-            raise CovisError(
-                f"{self.name} has no part {unknown[0]!r}: its parts are {', '.join(_PARTS[self.name]) or 'fixed'}"
-            )
+        if unknown := [name for name in self.losses if name not in LOSSES]:
+            raise CovisError(f"unknown loss {unknown[0]!r}: choose from {', '.join(LOSSES)}")
+        if self.host and self.name != "comapgs":
+            raise CovisError("only the recipe comapgs takes a host")
+        parts = _PARTS.get(self.name, ())
+        if unknown := [part for part in self.without if part not in parts]:
+            raise CovisError(f"{self.name} has no part {unknown[0]!r}: its parts are {', '.join(parts) or 'fixed'}")
         if "fsgs" in (self.name, self.host) and not self.has_depth_model:
             raise CovisError("fsgs needs a depth model: name one with --depth-model, such as Intel/dpt-hybrid-midas")
         if self.name in ("3dgs", "corgs") and self.has_depth_model:
             raise CovisError(f"{self.name} uses no depth model")
+
+    @property
+    def name(self) -> str:
+        return self.recipe if isinstance(self.recipe, str) else "custom"
 
     @property
     def resolved_host(self) -> str | None:
@@ -47,6 +54,12 @@ class RecipeChoice:
         return even_exposure(data) if self.name == "fast" and "exposure" not in self.without else data
 
     def __call__(self, data: TrainingData) -> Recipe:
+        recipe = self._build(data)
+        return replace(recipe, losses=[*recipe.losses, *(LOSSES[name] for name in self.losses)])
+
+    def _build(self, data: TrainingData) -> Recipe:
+        if not isinstance(self.recipe, str):
+            return self.recipe if isinstance(self.recipe, Recipe) else self.recipe(data)
         if self.name == "fast":
             return fast(data, self.without)
         if self.resolved_host:

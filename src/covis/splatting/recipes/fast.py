@@ -25,14 +25,7 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
     return Recipe(
         init=DenseInit(90_000 + 5_000 * views, "single-view" not in without, "edge-fill" not in without),
         steps=850 + 50 * views,
-        rates={
-            "means": by_views(0.6, 0.28) * data.pixel_size,
-            "log_scales": 0.04,
-            "quaternions": 3e-3,
-            "opacity_logits": 0.05,
-            "sh_dc": 1e-2,
-            "sh_rest": 5e-4,
-        },
+        rates={"means": by_views(0.6, 0.28) * data.pixel_size},
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
         sh_degree=1,
         sh_interval=0.3,

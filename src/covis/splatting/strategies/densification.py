@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from torch import Tensor
 
 from covis.geometry.gaussians import Gaussians
@@ -41,28 +41,28 @@ class Densification:
 class _Densifier(Strategy):
     def __init__(self, settings: Densification, extent: float) -> None:
         self._settings, self._extent = settings, extent
-        self._statistics: dict[GaussianModel, Float[Tensor, "2 n"]] = {}
+        self._pulls = f"pulls for {settings}"
 
     def before_backward(self, step: Step) -> None:
         for drawn in step.renderings:
             drawn.screen.retain_grad()
 
+    def after_backward(self, step: Step) -> None:
+        camera = step.view.camera
+        for model, drawn in zip(step.models, step.renderings, strict=True) if step.share < self._settings.ends else ():
+            assert drawn.screen.grad is not None
+            pulls = torch.hypot(
+                drawn.screen.grad[:, 0] * (camera.width / 2), drawn.screen.grad[:, 1] * (camera.height / 2)
+            )
+            model.gather(self._pulls, torch.stack([pulls, drawn.visible], dim=1))
+
     def after_update(self, step: Step) -> None:
         settings = self._settings
-        if step.share >= settings.ends:
-            return
         since_reset = step.number - round(settings.first_reset * step.total)
-        to_device_units = step.renderings[0].screen.new_tensor(
-            [step.view.camera.width / 2, step.view.camera.height / 2]
-        )
-        for model, drawn in zip(step.models, step.renderings, strict=True):
-            assert drawn.screen.grad is not None
-            pulls, sightings = self._statistics.setdefault(model, to_device_units.new_zeros(2, len(model.gaussians)))
-            pulls += torch.hypot(*(drawn.screen.grad[:, :2] * to_device_units).T)
-            sightings += drawn.visible
+        for model in step.models if step.share < settings.ends else ():
             if step.share > settings.begins and step.number % PERIOD == 0:
+                pulls, sightings = model.statistics.pop(self._pulls).T
                 self._grow(model, pulls >= settings.threshold * sightings.clamp(min=1), step)
-                del self._statistics[model]
             if since_reset >= 0 and since_reset % _RESET_EVERY == 0 and step.total - step.number >= _RECOVERY:
                 model.cap_opacity(settings.reset_cap)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,21 +16,23 @@ from covis.consistency.results import PairScore
 from covis.consistency.scorer import Scorer
 from covis.consistency.sequence import score_pairs
 from covis.data.clips import Clip
-from covis.data.methods import own_cameras
+from covis.data.loading import load_scene
+from covis.data.scene import Scene
 from covis.evaluation import sed
 from covis.evaluation.cache import Cache, content_digest, digest
-from covis.formats.cameras.entry import CameraEntry
+from covis.evaluation.measures.interface import Measure, Sampler
 from covis.geometry.view import View
+from covis.options import CompareOptions
 from covis.quality.distributions import Samples
-from covis.quality.embedders import Embedder
 from covis.report.exhibits import WorstPairs
 from covis.runtime.errors import CovisError, first_line
 from covis.runtime.progress import track
-from covis.workflows.observations import Known, camera_entries, observe
-from covis.workflows.score import too_short
+from covis.workflows.score import copy_side, observations, require_pairs
 
 Arrays = dict[str, np.ndarray]
 _PAIRS, _SED = "pairs", "sed"
+_READING = 2
+"""It rises whenever the same files are read as other frames."""
 
 
 @dataclass
@@ -38,114 +40,122 @@ class Outcome:
     """What became of a sequence, and the way back to its results."""
 
     keys: dict[str, str] = field(default_factory=dict)
+    labels: list[str] = field(default_factory=list)
+    """The names of its frames."""
     computed: bool = False
-    """False if everything was in the store already."""
+    """False if everything was in the cache already."""
     failure: str | None = None
     camera_failure: str | None = None
     """Bad cameras cost a sequence only its SED."""
-    cropped: bool = False
-    """Whether its frames were taken for centre crops of what the cameras saw."""
+    remarks: list[str] = field(default_factory=list)
+    """How it was read, as sentences with a place for the names of the sequences that they apply to."""
 
     @property
     def posed(self) -> bool:
         return _SED in self.keys
 
-    def pairs(self, store: Cache) -> list[PairScore]:
-        return [PairScore(**pair) for pair in _unpacked(store.read(self.keys[_PAIRS], "pairs"))]
+    def pairs(self, cache: Cache) -> list[PairScore]:
+        return [PairScore(**pair) for pair in _unpacked(cache.read(self.keys[_PAIRS], "pairs"))]
 
-    def pictures(self, store: Cache, pair: PairScore) -> list[str]:
+    def pictures(self, cache: Cache, pair: PairScore) -> list[str]:
         """For one of the sequence's worst pairs."""
-        return _unpacked(store.read(self.keys[_PAIRS], "pictures"))[str(pair.first)]
+        return _unpacked(cache.read(self.keys[_PAIRS], "pictures"))[str(pair.first)]
 
-    def medians(self, store: Cache) -> list[float]:
-        return store.read(self.keys[_SED], "medians").tolist()
+    def medians(self, cache: Cache) -> list[float]:
+        return cache.read(self.keys[_SED], "medians").tolist()
 
-    def samples(self, store: Cache, embedder: Embedder) -> Samples:
-        return torch.from_numpy(store.read(self.keys[embedder.name], "samples"))
+    def samples(self, cache: Cache, measure: Measure) -> Samples:
+        return torch.from_numpy(cache.read(self.keys[measure.key], "samples"))
 
 
 class Evaluator:
     def __init__(
         self,
+        options: CompareOptions,
         scorer: Scorer,
-        pairing: Pairing,
-        store: Cache,
-        embedders: Mapping[Embedder, Path | None],
+        cache: Cache,
+        measures: Mapping[str, Measure],
         cameras: Mapping[str, Path],
-        epipolar: bool,
     ) -> None:
-        self._scorer, self._pairing, self._store = scorer, pairing, store
-        self._cameras, self._epipolar = cameras, epipolar
-        self._networks = {embedder: embedder.load(local).to(scorer.device) for embedder, local in embedders.items()}
-        self._weights = {embedder: _weights_digest(local) for embedder, local in embedders.items()}
+        self._scorer, self._pairing, self._cache = scorer, Pairing(gap=options.gap), cache
+        self._cameras, self._epipolar, self._side = cameras, options.sed, copy_side(options)
+        self._samplers: dict[str, tuple[Sampler, list[object]]] = {}
+        for key, measure in {measure.key: measure for measure in measures.values()}.items():
+            local = (name := getattr(options, f"{key}_weights", None)) and Path(name)
+            self._samplers[key] = measure.sampler(local, scorer.device), [measure.version, _weights_digest(local)]
         method = scorer.method
         weights = map(_weights_digest, (method.stereo_weights, method.featup_weights, method.lpips_weights))
-        self.settings = digest(asdict(scorer.header), pairing.gap, *weights)
+        self.settings = digest(asdict(scorer.header), options.gap, *weights)
         """A digest of all that a score depends on, besides the frames."""
 
     def measure(self, label: str, clip: Clip) -> Outcome:
         outcome = Outcome()
 
         def keep(kind: str, settings: list[object], compute: Callable[[], Arrays]) -> None:
-            key = digest(kind, content, *settings)
-            if not self._store.holds(key):
+            key = digest(kind, _READING, content, *settings)
+            if not self._cache.holds(key):
                 with _blaming(clip):
                     arrays = compute()
-                self._store.write(key, arrays)
+                self._cache.write(key, arrays)
                 outcome.computed = True
             outcome.keys[kind] = key
 
         try:
             with _blaming(clip):
-                content = content_digest(clip.files)
-            keep(_PAIRS, [self.settings], partial(self._score, label, clip))
-            for embedder, weights in self._weights.items():
-                keep(embedder.name, [embedder.version, weights], partial(self._embed, label, clip, embedder))
+                scene = load_scene(clip, long_side=self._side, own_cameras=False)
+                content, outcome.labels = content_digest(scene.files), scene.labels
+            if self._scorer.method.rigid and any(frame.mask for frame in scene.frames):
+                outcome.remarks.append("The masks stored with {} are used: what they hide is not scored.")
+            keep(_PAIRS, [self.settings], partial(self._score, label, scene))
+            for key, (sampler, settings) in self._samplers.items():
+                keep(key, settings, partial(_sample, sampler, scene))
         except CovisError as error:
             return Outcome(failure=first_line(error))
         try:
             with _blaming(clip):
-                entries, outcome.cropped = self._camera_entries(clip)
-            if entries:
-                settings = [sed.VERSION, self._pairing.gap, *map(_numbers, entries)]
-                keep(_SED, settings, partial(self._sed, label, clip, entries))
+                posed = self._posed(clip, outcome) if self._epipolar else None
+            if posed:
+                keep(_SED, [sed.VERSION, self._pairing.gap, _numbers(posed)], partial(self._sed, label, posed))
         except CovisError as error:
             outcome.camera_failure = first_line(error)
         return outcome
 
-    def _score(self, label: str, clip: Clip) -> Arrays:
+    def _score(self, label: str, scene: Scene) -> Arrays:
+        require_pairs(scene, self._pairing)
         pairs, worst = [], WorstPairs(self._scorer.header)
-        scored = score_pairs(self._scorer, observe(clip, Known()), self._pairing)
-        for pair, frames in track(scored, f"Scoring {label}", clip.length and self._pairing.count(clip.length)):
+        scored = score_pairs(self._scorer, observations(scene), self._pairing)
+        for pair, frames in track(scored, f"Scoring {label}", self._pairing.count(len(scene))):
             pairs.append(pair.to_dict())
             worst.add(pair, frames)
-        if not pairs:
-            raise too_short(clip, self._pairing.gap)
+        require_pairs(scene, self._pairing, len(pairs))
         pictures = {exhibit.pair.first: exhibit.pictures for exhibit in worst.exhibits}
         return {"pairs": _packed(pairs), "pictures": _packed(pictures)}
 
-    def _embed(self, label: str, clip: Clip, embedder: Embedder) -> Arrays:
-        frames = track(clip.frames(), f"Features of {label}", clip.length)
-        return {"samples": embedder.samples(self._networks[embedder], frames, self._scorer.device).numpy()}
+    def _posed(self, clip: Clip, outcome: Outcome) -> Scene | None:
+        scene = load_scene(clip, cameras=self._cameras.get(clip.name), long_side=self._side)
+        if not scene.is_posed:
+            return None
+        if lacking := [frame.name for frame in scene.frames if not frame.entry]:
+            raise CovisError(f"there is no camera for {lacking[0]}")
+        if any("by their order" in note for note in scene.notes):
+            outcome.remarks.append("The cameras or masks of {} do not name the frames, and are tied to them by order.")
+        # Multi-view generators work on the square centres of wide frames, and are given the wide frames' cameras.
+        entries = [frame.entry for frame in scene.frames if frame.entry]
+        frame, camera = next(replace(scene, frames=[replace(scene.frames[0], entry=None)]).read()), entries[0].camera
+        if frame.width != frame.height or entries[0].distortion or frame.has_shape_of(camera.width, camera.height):
+            return scene
+        outcome.remarks.append("SED and TSED take the square frames of {} as centre crops of the cameras' views.")
+        cropped = (replace(entry, camera=entry.camera.square()) for entry in entries)
+        return replace(scene, frames=[replace(f, entry=e) for f, e in zip(scene.frames, cropped, strict=True)])
 
-    def _camera_entries(self, clip: Clip) -> tuple[list[CameraEntry], bool]:
-        """Multi-view generators work on the square centres of wide frames, and are given the wide frames' cameras."""
-        entries = self._epipolar and camera_entries(self._cameras.get(clip.name) or own_cameras(clip), clip)
-        if not entries:
-            return [], False
-        frame, first = next(clip.frames()), entries[0]
-        if (
-            frame.width != frame.height
-            or first.distortion
-            or frame.has_shape_of(first.camera.width, first.camera.height)
-        ):
-            return entries, False
-        return [replace(entry, camera=entry.camera.square()) for entry in entries], True
-
-    def _sed(self, label: str, clip: Clip, entries: list[CameraEntry]) -> Arrays:
-        seen = (observation.resized(sed.SIZE) for observation in observe(clip, Known(entries)))
-        views = (View(each.frame, each.camera) for each in track(seen, f"SED of {label}", clip.length) if each.camera)
+    def _sed(self, label: str, scene: Scene) -> Arrays:
+        seen = (observation.resized(sed.SIZE) for observation in observations(scene))
+        views = (View(each.frame, each.camera) for each in track(seen, f"SED of {label}", len(scene)) if each.camera)
         return {"medians": np.fromiter(sed.median_distances(views, self._pairing), float)}
+
+
+def _sample(sampler: Sampler, scene: Scene) -> Arrays:
+    return {"samples": sampler(scene).detach().cpu().numpy()}
 
 
 @contextmanager
@@ -159,12 +169,9 @@ def _blaming(clip: Clip) -> Iterator[None]:
         raise CovisError(f"cannot measure {clip.path}: {type(error).__name__}: {first_line(error)}") from error
 
 
-def _numbers(entry: CameraEntry) -> list[float]:
-    """A lens is known by what it does to a few points."""
-    camera = entry.camera
-    probes = np.array([[0, 0], [0.9, 0.2], [0.3, 0.7]]) * [camera.width, camera.height]
-    bent = entry.distortion(probes) if entry.distortion else probes
-    return np.concatenate([camera.intrinsics, camera.world_to_camera, bent], axis=None).tolist()
+def _numbers(scene: Scene) -> list[object]:
+    lenses = [astuple(frame.entry.distortion) for frame in scene.frames if frame.entry]
+    return [*lenses, *([*camera.intrinsics.flat, *camera.world_to_camera.flat] for camera in scene.cameras)]
 
 
 def _weights_digest(local: Path | None) -> str | None:
