@@ -6,7 +6,7 @@ from itertools import combinations, product
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy.linalg import block_diag
 
 from covis.geometry.camera import Camera
@@ -18,17 +18,20 @@ from covis.matching.two_view import magsac
 from covis.runtime.errors import CovisError, listed
 
 Pair = tuple[int, int]
+Values = Float[np.ndarray, " n"]
 Verdicts = dict[tuple[int, ...], bool]
 """For pairs or triples of views: whether their cameras fit."""
 
-_TOLERANCE = 0.0125  # In long sides: about 0.8°. Phone tracking and unmodelled distortion stay within it.
+_LOOSEST = 0.0125  # In long sides: about 0.8°. Phone tracking and unmodelled distortion stay within it.
+_TIGHTEST, _TIMES_USUAL = 0.004, 4  # Where the better pairs fit closely, the others must too.
 _FREE_TOLERANCE = 1.5  # In pixels, for a geometry that is fitted to the matches themselves.
 _CELLS, _IN_A_CELL = 25, 2  # Matches are thinned on this grid, so that a patterned rug cannot outvote the rest.
 _LEAST_MATCHES = 30  # False matches reach about 20 on some rigid geometry by chance.
-_EXPLAINED = 0.5  # Right cameras explain about as many matches as the fitted geometry does.
 _LEAST_TRACKS = 12
-_DEPTH_RATIO = 0.2  # As a logarithm. Keypoints that two pairs triangulate agree far better than this.
+_DEPTH_RATIO = 0.1  # As a logarithm. Keypoints that two pairs triangulate agree far better than this.
 _SEARCHED = 24  # How many more views are tried for one that fits none of its supposed neighbours.
+_TRIED_PAIRS = 30  # Enough to tell one convention from another.
+_CHECK_NAMES = "Check that each camera has the right photo's name, or give the photos alone to have cameras recovered"
 _AXES = {
     "": np.eye(3),
     "their y and z axes were negated (OpenGL's axes against OpenCV's)": np.diag([1.0, -1, -1]),
@@ -57,24 +60,27 @@ def misplaced_views(
     """
     cameras = [view.camera for view in views]
     links = {pair: link for pair, found in matches.items() if (link := _link(found, cameras[pair[0]]))}
-    pairs = _judge_pairs(cameras, links)
-    lonely = set(range(len(views))) - {index for pair, fits in pairs.items() if fits for index in pair}
+    near = {index for pair, miss in _pair_misses(cameras, links).items() if miss < _LOOSEST for index in pair}
     for i, j in combinations(range(len(views)), 2):
-        untried = {i, j} & lonely and (i, j) not in matches and j - i <= _SEARCHED // 2
+        untried = not near.issuperset((i, j)) and (i, j) not in matches and j - i <= _SEARCHED // 2
         if untried and (link := _link(mutual_matches(keypoints[i], keypoints[j], ratio=0.85), cameras[i])):
             links[i, j] = link
-    pairs = _judge_pairs(cameras, links)
-    triples = dict(_judge_triples(cameras, {pair: link for pair, link in links.items() if pairs[pair]}))
+    if not (misses := _pair_misses(cameras, links)):
+        return []
+    tolerance = _tolerance(cameras, links, misses)
+    pairs: Verdicts = {pair: miss < tolerance for pair, miss in misses.items()}
+    triples = dict(_judge_triples(cameras, {pair: link for pair, link in links.items() if pairs[pair]}, tolerance))
 
-    kept = set(range(len(views)))
+    # The most blamed view goes first: those that it was compared with may then be cleared.
+    kept = {index for pair in links for index in pair}
+    linked, advice = set(kept), None if all(pairs.values()) else _advice(cameras, links, tolerance)
     while max((blame := {i: max(_share(pairs, i, kept), _share(triples, i, kept)) for i in kept}).values()) > 0.5:
         worst = [index for index in sorted(kept) if blame[index] == max(blame.values())]
         kept.remove(worst[0])
-        if len(worst) > len(kept) or 2 * len(kept) <= len(views):
-            suspects = sorted(set(range(len(views))) - kept | set(worst))
-            names = listed([views[index].frame.name for index in suspects])
-            raise CovisError(f"the cameras do not fit the photos {names}. {_advice(cameras, links)}")
-    return sorted(set(range(len(views))) - kept)
+        if advice or len(worst) > len(kept) or 2 * len(kept) <= len(linked):
+            names = listed([views[index].frame.name for index in sorted(linked - kept | set(worst))])
+            raise CovisError(f"the cameras do not fit the photos {names}. {advice or _CHECK_NAMES}")
+    return sorted(linked - kept)
 
 
 def _link(matches: Matches, camera: Camera) -> _Link | None:
@@ -90,43 +96,56 @@ def _link(matches: Matches, camera: Camera) -> _Link | None:
     return _Link(matches, spread, support) if support >= max(_LEAST_MATCHES, len(spread) / 4) else None
 
 
-def _explained(
-    first: Camera, second: Camera, matches: Matches
-) -> tuple[Bool[np.ndarray, " n"], Float[np.ndarray, " n"]]:
-    """Which matches a point in front of both cameras explains, and its inverse depth in the first."""
+def _misses(
+    first: Camera, second: Camera, matches: Matches, inverse_depth: Values | None = None
+) -> tuple[Values, Values]:
+    """How far each match is from where the cameras put it, in long sides, and at what inverse depth in the first.
+
+    By default that is the best one in front of both cameras.
+    """
     geometry = PlaneParallax.between(first, second)
-    inverse_depth = geometry.parallax(matches[:, 0], matches[:, 1]).clip(0)
+    if inverse_depth is None:
+        inverse_depth = geometry.parallax(matches[:, 0], matches[:, 1]).clip(1e-300)
     misses = distance(geometry.warp(matches[:, 0], inverse_depth), matches[:, 1])
-    return misses < _TOLERANCE * max(second.width, second.height), inverse_depth
+    return misses / max(second.width, second.height), inverse_depth
 
 
-def _judge_pairs(cameras: Sequence[Camera], links: Mapping[Pair, _Link]) -> Verdicts:
+def _pair_misses(cameras: Sequence[Camera], links: Mapping[Pair, _Link]) -> dict[Pair, float]:
+    """The tolerance at which each pair's cameras explain half as many matches as its own fitted geometry does."""
     return {
-        (i, j): bool(_explained(cameras[i], cameras[j], link.spread)[0].sum() >= _EXPLAINED * link.support)
+        (i, j): float(np.sort(_misses(cameras[i], cameras[j], link.spread)[0])[link.support // 2])
         for (i, j), link in links.items()
     }
 
 
-def _judge_triples(cameras: Sequence[Camera], links: Mapping[Pair, _Link]) -> Iterator[tuple[tuple[int, ...], bool]]:
+def _tolerance(cameras: Sequence[Camera], links: Mapping[Pair, _Link], misses: Mapping[Pair, float]) -> float:
+    """Two exchanged cameras that look at one subject nearly fit, with its depth inside out. If they fit far better the
+    other way round, that shows how closely these cameras can fit."""
+    exchanged = _pair_misses(cameras, {(j, i): link for (i, j), link in links.items()})
+    better = [miss for (j, i), miss in exchanged.items() if _TIMES_USUAL * miss < misses[i, j]]
+    usual = min([float(np.quantile(list(misses.values()), 0.25)), *better])
+    tightest = max(_TIGHTEST, 2 * _FREE_TOLERANCE / max(cameras[0].width, cameras[0].height))
+    return max(min(_TIMES_USUAL * usual, _LOOSEST), tightest)
+
+
+def _judge_triples(
+    cameras: Sequence[Camera], links: Mapping[Pair, _Link], tolerance: float
+) -> Iterator[tuple[tuple[int, ...], bool]]:
     """Cameras in the wrong places along one line fit every pair, but put one keypoint at different depths."""
     seen: list[dict[int, tuple[Matches, np.ndarray]]] = [{} for _ in cameras]
     for (i, j), link in links.items():
         for own, other, matches in ((i, j, link.matches), (j, i, link.matches[:, ::-1])):
-            fits, inverse_depth = _explained(cameras[own], cameras[other], matches)
-            seen[own][other] = matches[fits], inverse_depth[fits] + 1e-300
+            misses, inverse_depth = _misses(cameras[own], cameras[other], matches)
+            seen[own][other] = matches[misses < tolerance], inverse_depth[misses < tolerance]
     for own, partners in enumerate(seen):
         for j, k in combinations(partners, 2):
-            places = (partners[other][0][:, 0] @ [1, 1j] for other in (j, k))
-            _, in_j, in_k = np.intersect1d(*places, return_indices=True)
+            (with_j, by_j), (with_k, by_k) = partners[j], partners[k]
+            _, in_j, in_k = np.intersect1d(with_j[:, 0] @ [1, 1j], with_k[:, 0] @ [1, 1j], return_indices=True)
             if len(in_j) >= _LEAST_TRACKS:
-                depths = partners[j][1][in_j], partners[k][1][in_k]
-                misses = []
-                for other, rows, depth in ((k, in_k, depths[0]), (j, in_j, depths[1])):
-                    matches, camera = partners[other][0][rows], cameras[other]
-                    there = PlaneParallax.between(cameras[own], camera).warp(matches[:, 0], depth)
-                    misses.append(np.median(distance(there, matches[:, 1])) / max(camera.width, camera.height))
-                apart = np.median(np.abs(np.log(depths[0]) - np.log(depths[1])))
-                yield (own, j, k), bool(min(misses) < _TOLERANCE or apart < _DEPTH_RATIO)
+                crossed = (k, with_k[in_k], by_j[in_j]), (j, with_j[in_j], by_k[in_k])
+                miss = min(np.median(_misses(cameras[own], cameras[other], *rest)[0]) for other, *rest in crossed)
+                apart = np.median(np.abs(np.log(by_j[in_j]) - np.log(by_k[in_k])))
+                yield (own, j, k), bool(miss < tolerance or apart < _DEPTH_RATIO)
 
 
 def _share(verdicts: Verdicts, index: int, kept: set[int]) -> float:
@@ -135,18 +154,17 @@ def _share(verdicts: Verdicts, index: int, kept: set[int]) -> float:
     return own.count(False) / max(len(own), 1)
 
 
-def _advice(cameras: Sequence[Camera], links: Mapping[Pair, _Link]) -> str:
-    """The usual mix-up, if any, under which nearly every pair fits."""
-
-    def fit(cameras: Sequence[Camera]) -> bool:
-        return bool(np.mean(list(_judge_pairs(cameras, links).values())) > 0.9)
-
+def _advice(cameras: Sequence[Camera], links: Mapping[Pair, _Link], tolerance: float) -> str | None:
+    """The usual mix-up, if any, under which nearly every pair fits, and more closely than as given."""
     readings = {"": [camera.world_to_camera for camera in cameras]}
     # A reader may have turned the axes of a matrix that was the inverse of what it took it for.
     for words, before in (("", np.eye(4)), (", with y and z negated beforehand", np.diag([1.0, -1, -1, 1]))):
         poses = list(np.linalg.inv(before @ readings[""]))
         readings[f"the poses were inverted (camera-to-world against world-to-camera){words}"] = poses
-    for (inversion, poses), (change, axes) in product(readings.items(), _AXES.items()) if not fit(cameras) else ():
-        if fit([camera.posed(block_diag(axes, 1) @ pose) for camera, pose in zip(cameras, poses, strict=True)]):
-            return f"They would fit if {' and '.join(filter(None, (inversion, change)))}"
-    return "Check that each camera has the right photo's name, or give the photos alone to have cameras recovered"
+    some, misses = dict(list(links.items())[:: len(links) // _TRIED_PAIRS + 1]), {}
+    for (inversion, poses), (change, axes) in product(readings.items(), _AXES.items()):
+        tried = [camera.posed(block_diag(axes, 1) @ pose) for camera, pose in zip(cameras, poses, strict=True)]
+        words = " and ".join(filter(None, (inversion, change)))
+        misses[words] = np.quantile(list(_pair_misses(tried, some).values()), 0.8, method="higher")
+    best = min(misses, key=misses.__getitem__)
+    return f"They would fit if {best}" if misses[best] < tolerance <= misses[""] else None
