@@ -343,3 +343,21 @@ def test_turning_a_camera_turns_its_picture():
     for quarters in (1, 2, 3):
         turned = photograph(camera.turned(quarters))[0].astype(int)
         assert np.abs(turned - np.rot90(photograph(camera)[0], quarters)).max() <= 2
+
+
+@pytest.mark.parametrize("top", ["scene", "scene/images"])
+def test_a_rig_keeps_each_cameras_images_in_a_subfolder(top):
+    names = ["left/0.png", "left/1.png", "right/0.png"]
+    for name, camera in zip(names, CAMERAS, strict=False):
+        save_frames(Path(top, name).parent, [photograph(camera)[0]], [Path(name).name])
+    write_colmap(Path("scene/sparse/0"), dict(zip(names, CAMERAS, strict=False)))
+    scene = covis.load_scene("scene")
+    assert scene.names == names == covis.load_scene("scene", own_cameras=False).names
+    np.testing.assert_allclose(numbers(scene.cameras), numbers(CAMERAS[:3]), atol=1e-9)
+
+
+def test_a_camera_path_beside_videos_does_not_make_them_a_scene():
+    shutil.rmtree(save_transforms("clips") / "images")
+    for name in ("a.mp4", "b.mp4"):
+        save_video(Path("clips", name), walk(2))
+    assert [sequence.name for sequence in covis.score("clips", size=64).sequences] == ["a.mp4", "b.mp4"]

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from covis.formats.cameras.files import find_cameras
+from covis.formats.cameras.files import find_cameras, read_cameras
 from covis.formats.images import image_header, is_animation
 from covis.formats.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_folder, list_images, nothing_to_read, split_masks
 from covis.formats.video import require_video
@@ -59,11 +60,15 @@ def find_clips(paths: Sequence[Path]) -> list[Clip]:
     return [replace(clip, name=clip.path.as_posix()) if uses[clip.name] > 1 and clip.path else clip for clip in clips]
 
 
-def find_clip(paths: Sequence[Path]) -> Clip:
-    """The one clip that the paths stand for. A phone keeps short videos beside its photos: the photos are meant."""
+def find_clip(paths: Sequence[Path], posed: bool) -> Clip:
+    """The one clip that the paths stand for. A phone keeps short videos beside its photos: the photos are meant.
+
+    `posed` says that a camera file is given, which may name images in subfolders.
+    """
     if len(paths) == 1 and (folder := paths[0]).is_dir():
         stills = _stills(list_images(folder))
-        if _is_scene(folder, stills) or (image_copies(folder) and len(stills) < 2):
+        bare = not any(map(is_clip_file, list_folder(folder))) and (posed or find_cameras(folder))
+        if bare or _is_scene(folder, stills) or (image_copies(folder) and len(stills) < 2):
             return Clip(_folder_name(folder, ""), "scene", folder)
         if len(stills) > 1:
             return Clip(_folder_name(folder, ""), "stills", folder, stills)
@@ -136,7 +141,11 @@ def _search(folder: Path, prefix: str, ancestors: frozenset[Path]) -> list[Clip 
 def _is_scene(folder: Path, loose: list[Path]) -> bool:
     """Whether the frames are in a subfolder, and any loose pictures are only previews."""
     if not (copies := image_copies(folder)):
-        return len(loose) < 2 and any((folder / f"transforms{part}.json").is_file() for part in ("", "_train"))
+        with suppress(CovisError):
+            file = find_cameras(folder) if len(loose) < 2 and any(folder.glob("transforms*.json")) else None
+            named = read_cameras(file)[0].folder if file else None
+            return named is not None and named != folder.resolve() and bool(list_images(named))
+        return False
     inner = list_images(copies[0]) if len(loose) > 1 else []
     if (folder / "metrics.json").is_file() and {p.name for p in loose} & {n for p in inner for n in (p.name, p.stem)}:
         return False  # A splat was saved beside its photos: `images` holds its copies of those there were then.

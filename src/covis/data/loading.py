@@ -75,13 +75,14 @@ def load_scene(
     if images is not None and len(paths) == 1 and paths[0].is_dir():
         clip = Clip(paths[0].resolve().name, "scene", paths[0])
     elif paths:
-        clip = find_clip(paths)
+        clip = find_clip(paths, posed=isinstance(cameras, str | PathLike))
 
     # The camera file comes first, as it may say where the images and the masks are.
     file, entries = locate_cameras(Path(cameras)) if isinstance(cameras, str | PathLike) else None, list[CameraEntry]()
     with suppress(*[CovisError] * (file is None and (cameras is not None or not own_cameras))):
         file = file or (_own_cameras(clip) if clip else None)
-        if file and (cameras is not None or own_cameras or file.suffix == ".json"):
+        nested = clip and clip.kind == "scene" and clip.path and not list_images(image_folder(clip.path, long_side))
+        if file and (cameras is not None or own_cameras or nested or file.suffix == ".json"):
             entries = read_cameras(file)
 
     aspect = 1.0
@@ -115,13 +116,11 @@ def load_cameras(source: Cameras, intrinsics: np.ndarray | Tensor | None = None)
     else:
         entries = read_cameras(file := locate_cameras(Path(source)))
     frames = {id(entry): LazyFrame(entry.name or "", index, entry) for index, entry in enumerate(entries)}
-    if file:
-        with suppress(CovisError):
-            clip = find_clip([_scene_of(file)])
-            photos = _photos(clip, None, entries, True, PROTOCOL_SIDE, False) if clip.kind != "video" else None
-            if photos and (_own_cameras(clip) == file or entries[0].folder):
-                tied = tie_cameras(photos.names, entries, file, files=True)[0]
-                frames |= {id(f.entry): f for f in _with(photos, "entry", tied).frames if f.entry}
+    with suppress(CovisError):
+        if file and (entries[0].folder or find_cameras(_scene_of(file)) == file):
+            photos = _photos(Clip("", "scene", _scene_of(file)), None, entries, True, PROTOCOL_SIDE, False)
+            tied = tie_cameras(photos.names, entries, file, files=True)[0]
+            frames |= {id(frame.entry): frame for frame in _with(photos, "entry", tied).frames if frame.entry}
     ordered = list(frames.values())
     if entries and not entries[0].name:
         ordered.sort(key=lambda frame: natural_order(frame.name) if frame.name else ([], ""))

@@ -29,8 +29,10 @@ def splat_files(folder: Path) -> Iterator[str]:
         yield from ("scene.ply", "metrics.json", "report.html", *_MODEL)
         for part, views in (("covisibility", run["training_views"]), ("test", run["test_views"])):
             yield from (f"{part}/{stem}.png" for stem in stems(views))
-        if run.get("cameras") == "recovered" or all(name.startswith("frame-") for name in names):
-            yield from (f"images/{name}" for name in names)
+        for name in names:
+            from_video = name.startswith("frame-") and _is_our_png(folder / "images" / name)
+            if from_video or run.get("cameras") == "recovered":
+                yield f"images/{name}"
     if (folder / "about-this-demo.txt").is_file():
         yield from ("about-this-demo.txt", "error-map.png", "new-view.png")
 
@@ -63,9 +65,14 @@ def generator_files(folder: Path) -> Iterator[str]:
 def rendered_files(names: Sequence[str], folder: Path) -> Iterator[str]:
     """Images came with no record, so they are known by their names and by how they were encoded."""
     for path in {*folder.glob("frame_" + "[0-9]" * 5 + ".png"), *(folder / f"{name}.png" for name in names)}:
-        with suppress(OSError), path.open("rb") as file:
-            if file.read(43).endswith(_PNG_START):
-                yield from (path.name, f"{path.stem}.npy")
+        if _is_our_png(path):
+            yield from (path.name, f"{path.stem}.npy")
+
+
+def _is_our_png(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(43).endswith(_PNG_START)
+    return False
 
 
 def _record(path: Path, *keys: str) -> dict[str, Any] | None:
