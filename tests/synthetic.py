@@ -21,6 +21,12 @@ def camera_at(x=0.0, y=0.0, z=0.0, yaw=0.0, roll=0.0, zoom=1.0, size=(256, 192))
     )
 
 
+def circling(degrees, **lens):
+    """A camera on a circle round the card. From 30° up, the card and the wall are seen at a steep slant."""
+    angle = np.radians(degrees)
+    return camera_at(x=3.6 * np.sin(angle), z=3.6 * (1 - np.cos(angle)), yaw=degrees, **lens)
+
+
 @cache
 def _papers():
     return [

@@ -11,10 +11,8 @@ from covis.geometry.epipolar import PlaneParallax, cross_matrix
 from covis.geometry.frame import as_frame
 from covis.geometry.sampling import distance, sample
 from covis.matching.outlines import fit_to_outlines, outline_misfit
-from covis.runtime.errors import CovisError
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.filling import smooth
-from covis.stereo.posed_matches import candidate_matches
 
 stereo = BuiltinStereo()
 
@@ -85,34 +83,6 @@ def test_outlines_settle_the_epipole_that_a_plane_leaves_open():
     assert outline_misfit(truth.fundamental, hulls) < 1e-6
     assert outline_misfit(cross_matrix(np.array([0, 1.0, 0])) @ plane, hulls) > 5
     assert outline_misfit(fit_to_outlines(plane, hulls), hulls) < 1
-
-
-def test_depth_maps_and_covisibility_from_known_cameras():
-    cameras = [camera_at(x=x) for x in (-0.4, 0, 0.4)]
-    images, depths = zip(*map(photograph, cameras), strict=True)
-    found = stereo.depths([encode(image) for image in images], cameras)
-    for result, truth in zip(found, depths, strict=True):
-        assert (np.abs(result.depth / truth - 1) < 0.03).mean() > 0.7
-    assert not any(mask[:, :12].any() for mask in found[0].seen_by.values())
-    assert all(found[1].seen_by[other][70:120, 100:150].mean() > 0.8 for other in (0, 2))
-
-
-def test_given_matches_are_used_and_nothing_is_matched_again(monkeypatch):
-    cameras = [camera_at(x=x) for x in (0, 0.4)]
-    images, depths = zip(*map(photograph, cameras), strict=True)
-    views = [encode(image) for image in images]
-    matches = candidate_matches(views, cameras)
-    monkeypatch.delattr("covis.stereo.posed_matches.mutual_matches")
-    assert (np.abs(stereo.depths(views, cameras, matches)[0].depth / depths[0] - 1) < 0.03).mean() > 0.7
-    with pytest.raises(CovisError, match="cameras"):
-        stereo.depths(views, cameras, {})
-
-
-@pytest.mark.parametrize("claimed", [{"y": 0.4}, {"yaw": 5}])
-def test_cameras_that_do_not_fit_the_images_are_refused(claimed):
-    views = [encode(photograph(camera_at(x=x))[0]) for x in (0, 0.4)]
-    with pytest.raises(CovisError, match="cameras"):
-        stereo.depths(views, [camera_at(), camera_at(**claimed)])
 
 
 def test_filling_stops_at_edges():

@@ -2,9 +2,9 @@
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Float, Shaped
 
-from covis.geometry.arrays import Plane
+from covis.geometry.arrays import Mask, Plane
 from covis.runtime.kernels import kernel
 
 _ROUNDS = 3
@@ -62,12 +62,7 @@ def _solve_columns(first: Plane, second: Plane, links: Plane) -> None:
             second[y, x] += carried[y, x] * second[y + 1, x]
 
 
-def drop_specks(mask: Bool[np.ndarray, "height width"], area: int) -> Bool[np.ndarray, "height width"]:
-    """Without the connected regions smaller than `area`."""
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
-    return mask & (statistics[:, cv2.CC_STAT_AREA] >= area).take(labels)
-
-
-def steps(values: Plane) -> Plane:
-    """The range of each pixel's 3×3 neighbourhood."""
-    return cv2.morphologyEx(values, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+def drop_specks(mask: Mask, area: int, weights: Plane | None = None) -> Mask:
+    """Without the connected regions smaller than `area`, in which each pixel counts as its weight, or as 1."""
+    labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)[1]
+    return mask & (np.bincount(labels.ravel(), None if weights is None else weights.ravel()) >= area).take(labels)

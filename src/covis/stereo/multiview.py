@@ -1,6 +1,9 @@
-"""Depth maps for views with known cameras."""
+"""Depth maps for views with known cameras: PatchMatch from the sparse points, coarse to fine, then a cross-check."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -9,91 +12,167 @@ from covis.geometry.arrays import Mask, Plane
 from covis.geometry.camera import Camera, inside, pixel_centres
 from covis.geometry.epipolar import PlaneParallax
 from covis.geometry.sampling import distance, sample
-from covis.matching.keypoints import Matches, typical_values
 from covis.matching.prepared import PreparedFrame
 from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError
 from covis.runtime.progress import track
-from covis.stereo.filling import drop_specks, steps
+from covis.stereo.filling import drop_specks
 from covis.stereo.interface import DepthMap, PairMatches
+from covis.stereo.patchmatch import Estimate, Search, Source, Trial, improve
+from covis.stereo.planes import Planes, creases, despeckled, resized, tangent_to, through_points
+from covis.stereo.plans import Plan, plan_view
 from covis.stereo.posed_matches import match_views, nearest_views, triangulate
 from covis.stereo.sweep import SweepSettings, sweep
 
-_SWEEP = SweepSettings(paths=8, step_penalty=0.4, jump_penalty=4.0, colour_weight=0.3)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The search at one size."""
+
+    reduction: int
+    photometric: int
+    geometric: int
+    """The number of passes that look at the images alone, and then of those that also ask the views to agree."""
+    trials: tuple[Trial, ...]
+    sweeps_within: float = 0
+    """A view whose depths span fewer pixels of parallax starts from a semi-global sweep, which finds the thin and the
+    plain things that a local search misses."""
+
+
+_LOCAL = Trial.LEFT, Trial.RIGHT, Trial.UP, Trial.DOWN, Trial.AVERAGE, Trial.NUDGE, Trial.TILT
+_STAGES = (
+    Stage(4, 4, 2, (Trial.GUESS, *_LOCAL, Trial.SHIFT, Trial.ANY_DEPTH, Trial.ANY_PLANE)),
+    Stage(2, 1, 1, (Trial.GUESS, *_LOCAL, Trial.SHIFT, Trial.ANY_DEPTH), sweeps_within=np.inf),
+    Stage(1, 1, 1, (Trial.GUESS, *_LOCAL), sweeps_within=200),
+)
 _LONG_SIDE = 512
-_NEIGHBOURS, _WITNESSES = 4, 23
-_MAX_PLANES = 320
-_MAX_COST = 0.6
-_ROUND_TRIP = 1.5
-_SPECK = 100
-_USEFUL_ANGLE = 0.08
+_SWEEP = SweepSettings(paths=8, step_penalty=0.4, jump_penalty=4.0, colour_weight=0.3)
+_MIN_PLANES, _MAX_PLANES = 32, 240
+_WITNESSES = 23
+_MAX_MISMATCH = 0.6
+_ROUND_TRIP = 1.5  # Pixels.
+_CREASE = 0.03  # Of ρ. Along a greater jump, windows straddle two surfaces.
+_SPECK = 100  # Pixels with texture. A smaller or plainer region may agree by chance.
+
+
+@dataclass(frozen=True)
+class Level:
+    """All the views at one size. Only those with a plan are searched."""
+
+    views: Sequence[PreparedFrame]
+    cameras: Sequence[Camera]
+    plans: Mapping[int, Plan]
+
+    def reduced(self, reduction: int) -> "Level":
+        views = [view.reduced(max(*view.shape, _LONG_SIDE) / _LONG_SIDE * reduction) for view in self.views]
+        cameras = [camera.resized(*view.shape[::-1]) for camera, view in zip(self.cameras, views, strict=True)]
+        return Level(views, cameras, self.plans)
+
+    def each(self, work: Callable[[int], Result]) -> dict[int, Result]:
+        return dict(zip(self.plans, threaded_map(work, self.plans), strict=True))
+
+    def geometry(self, index: int, other: int) -> PlaneParallax:
+        return PlaneParallax.between(self.cameras[index], self.cameras[other])
+
+    def search(self, index: int) -> Search:
+        plan = self.plans[index]
+        return Search(plan.low, plan.high, 1 / (plan.speed * self.cameras[index].fx))
 
 
 def estimate_depths(
-    views: Sequence[PreparedFrame], cameras: Sequence[Camera], candidates: PairMatches | None = None
+    views: Sequence[PreparedFrame],
+    cameras: Sequence[Camera],
+    candidates: PairMatches | None = None,
+    *,
+    rough: bool = False,
 ) -> list[DepthMap]:
-    """Sweep each view against its best neighbours, and keep the depths that another view's map confirms."""
+    """Search each view against its best neighbours, and keep the depths that another view's map confirms.
+
+    A `rough` search stops at half the size: it is quicker, and forgives cameras that are a pixel or two off.
+    """
     matches = match_views(views, cameras, candidates)
     if not any(matches):
         raise CovisError(
             "no two images share enough matches that agree with their cameras: check that the cameras belong to these "
             "images, that the views overlap, and that the camera moved between them"
         )
-    small = [view.reduced(max(*view.shape, _LONG_SIDE) / _LONG_SIDE) for view in views]
-    lenses = [camera.resized(*view.shape[::-1]) for camera, view in zip(cameras, small, strict=True)]
+    full = Level(views, cameras, {i: plan_view(views, cameras, matches, i) for i, found in enumerate(matches) if found})
+    estimates: dict[int, Estimate] = {}
+    for stage in track(_STAGES[:-1] if rough else _STAGES, "Searching for depth"):
+        level = full.reduced(stage.reduction)
+        estimates = _run_stage(stage, level, level.each(partial(_inherit, full, level, estimates)))
 
-    def sweep_view(index: int) -> tuple[Plane, Plane]:
-        if not matches[index]:
-            return np.full(small[index].shape, np.nan, np.float32), np.ones(small[index].shape, np.float32)
-        neighbours, low, high, shift = _plan(cameras, index, matches[index])
-        planes = int(np.clip(shift * lenses[index].fx, 32, _MAX_PLANES))
-        others = [(small[other].texture, PlaneParallax.between(lenses[index], lenses[other])) for other in neighbours]
-        return sweep(small[index].texture, others, low, (high - low) / planes, planes, _SWEEP)
+    estimates = {index: replace(found, planes=despeckled(found.planes)) for index, found in estimates.items()}
 
     def check_view(index: int) -> DepthMap:
-        def enlarged(values: np.ndarray) -> np.ndarray:
-            return cv2.resize(values, views[index].shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        shape, keypoints = views[index].shape, triangulate(cameras, index, matches[index])
+        if index not in estimates:
+            unseen = dict.fromkeys(nearest_views(cameras, index, _WITNESSES), np.zeros(shape, bool))
+            return DepthMap(np.full(shape, np.nan, np.float32), unseen, keypoints)
+        seen_by = {
+            other: cv2.resize(seen.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+            for other, seen in _cross_check(level, estimates, index).items()
+        }
+        depth = 1 / resized(estimates[index].planes, shape)[0]
+        return DepthMap(np.where(np.any(list(seen_by.values()), axis=0), depth, np.nan), seen_by, keypoints)
 
-        depth, seen_by = _cross_check(small, lenses, swept, index)
-        seen_by = {other: enlarged(mask.view(np.uint8)).view(bool) for other, mask in seen_by.items()}
-        return DepthMap(enlarged(depth), seen_by, triangulate(cameras, index, matches[index]))
-
-    swept = list(track(threaded_map(sweep_view, range(len(views))), "Sweeping depth", len(views)))
     return list(track(threaded_map(check_view, range(len(views))), "Checking depth", len(views)))
 
 
-def _plan(cameras: Sequence[Camera], index: int, matches: dict[int, Matches]) -> tuple[list[int], float, float, float]:
-    """From a view's own matches: its neighbours, its range of inverse depth, and the angle that the range spans."""
-    inverse_depths, speeds, merits = {}, {}, {}
-    for other, found in matches.items():
-        geometry = PlaneParallax.between(cameras[index], cameras[other])
-        inverse_depths[other] = geometry.parallax(found[:, 0], found[:, 1])
-        speeds[other] = np.median(geometry.speed(found[:, 0], inverse_depths[other])) / cameras[other].fx
-        # A view from nearly the same place has many matches and says little about depth.
-        merits[other] = len(found) * min(speeds[other] * np.median(inverse_depths[other]) / _USEFUL_ANGLE, 1) ** 2
-    best = sorted(matches, key=lambda other: -merits[other])[:_NEIGHBOURS]
-    pixels = np.concatenate([matches[other][:, 0] for other in best])
-    typical = typical_values(pixels, np.concatenate([inverse_depths[other] for other in best]), 7)
-    # Keypoints miss plain floors, tables and skies, so the range reaches well past them.
-    low, high = np.quantile(typical, [0.002, 0.998]) * [0.3, 1.8]
-    return best, low, high, (high - low) * np.mean([speeds[other] for other in best])
+def _inherit(full: Level, level: Level, coarser: Mapping[int, Estimate], index: int) -> Planes:
+    """The planes of the stage before, or at first those of the sparse points."""
+    shape, plan = level.views[index].shape, level.plans[index]
+    if coarser:
+        return resized(coarser[index].planes, shape)
+    return through_points(plan.pixels * np.divide(shape, full.views[index].shape)[::-1], plan.inverse_depths, shape)
 
 
-def _cross_check(
-    views: Sequence[PreparedFrame], cameras: Sequence[Camera], swept: list[tuple[Plane, Plane]], index: int
-) -> tuple[Plane, dict[int, Mask]]:
-    inverse_depth, cost = swept[index]
-    grid = pixel_centres(*inverse_depth.shape)
-    seen_by = {}
-    for other in nearest_views(cameras, index, _WITNESSES):
-        forward, backward = (PlaneParallax.between(cameras[a], cameras[b]) for a, b in ((index, other), (other, index)))
-        there = forward.warp(grid, inverse_depth)
-        back = backward.warp(there, sample(swept[other][0], there, nearest=True))
-        seen = (
-            inside(there, *views[other].shape) & sample(views[other].mask, there) & (distance(back, grid) < _ROUND_TRIP)
-        )
+def _run_stage(stage: Stage, level: Level, inherited: Mapping[int, Planes]) -> dict[int, Estimate]:
+    """Each pass reads only the results of the one before, so the order of the views and threads does not matter."""
+
+    def run_pass(before: Mapping[int, Estimate], turn: int, index: int) -> Estimate:
+        sources = [
+            Source(level.views[other].texture, level.geometry(index, other), gains, before[other].planes[0])
+            for other, gains in level.plans[index].neighbours.items()
+        ]
+        view, search, geometric = level.views[index], level.search(index), turn >= stage.photometric
+        return improve(view, sources, search, before[index], inherited[index], stage.trials, turn, geometric)
+
+    def start(index: int) -> Estimate:
+        sweeps = level.search(index).parallax < stage.sweeps_within
+        return Estimate.untried(_swept(level, index) if sweeps else inherited[index])
+
+    estimates = level.each(start)
+    for turn in range(stage.photometric + stage.geometric):
+        estimates = level.each(partial(run_pass, estimates, turn))
+    return estimates
+
+
+def _swept(level: Level, index: int) -> Planes:
+    search = level.search(index)
+    others = [(level.views[other].texture, level.geometry(index, other)) for other in level.plans[index].neighbours]
+    count = int(np.clip(search.parallax, _MIN_PLANES, _MAX_PLANES))
+    step = (search.high - search.low) / count
+    return tangent_to(sweep(level.views[index].texture, others, search.low, step, count, _SWEEP)[0])
+
+
+def _cross_check(level: Level, estimates: Mapping[int, Estimate], index: int) -> dict[int, Mask]:
+    """For each nearby view, the well-matched pixels that come back to themselves by way of its depth."""
+    view, estimate = level.views[index], estimates[index]
+    rho: Plane = estimate.planes[0]
+    grid = pixel_centres(*view.shape)
+    seen_by = dict.fromkeys(nearest_views(level.cameras, index, _WITNESSES), np.zeros(view.shape, bool))
+    for other in seen_by.keys() & estimates.keys():
+        forward, witness = level.geometry(index, other), level.views[other]
+        there = forward.warp(grid, rho)
+        back = level.geometry(other, index).warp(there, sample(estimates[other].planes[0], there, nearest=True))
+        seen = inside(there, *witness.shape) & sample(witness.mask, there) & (distance(back, grid) < _ROUND_TRIP)
         # With no parallax, any depth would make the round trip.
-        seen_by[other] = seen & (distance(there, forward.warp(grid, 0.8 * inverse_depth)) > 0.5)
-    confirmed = np.any(list(seen_by.values()), axis=0) & (cost < _MAX_COST) & views[index].mask
-    confirmed = drop_specks(confirmed & (steps(inverse_depth) < 0.05 * inverse_depth), _SPECK)
-    return np.where(confirmed, 1 / inverse_depth, np.nan), {other: seen & confirmed for other, seen in seen_by.items()}
+        seen_by[other] = seen & (distance(there, forward.warp(grid, 0.8 * rho)) > 0.5)
+    sound = (
+        view.mask & (cv2.blur(estimate.costs[1], (3, 3)) < _MAX_MISMATCH) & (creases(estimate.planes) < _CREASE * rho)
+    )
+    confirmed = drop_specks(sound & np.any(list(seen_by.values()), axis=0), _SPECK, view.texture.strength)
+    return {other: seen & confirmed for other, seen in seen_by.items()}
