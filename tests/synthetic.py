@@ -2,7 +2,6 @@
 
 from functools import cache
 
-import av
 import cv2
 import numpy as np
 import skimage.data
@@ -79,6 +78,8 @@ def save_scene(folder, count=10, size=(160, 120), scale=1.0):
 
 
 def save_video(path, images, rotation=0):
+    import av
+
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate=10, options={"qmax": "2"})
         stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]

@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import av
 import numpy as np
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from covis.geometry.arrays import RgbImage
 from covis.runtime.device import threaded_map
@@ -13,6 +11,9 @@ from covis.runtime.device import threaded_map
 
 def write_mp4(path: Path, pictures: Iterable[RgbImage], width: int, height: int, fps: int) -> None:
     """Encodes on other threads while `pictures` are made. An odd side gains a copy of its last row or column."""
+    import av
+    from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+
     with av.open(str(path.resolve()), "w", "mp4", {"movflags": "+faststart"}) as file:
         stream = file.add_stream("libx264", rate=fps, options={"crf": "18", "preset": "veryfast"})
         codec, converter = stream.codec_context, VideoReformatter()

@@ -1,22 +1,21 @@
-"""Video files, decoded one frame at a time."""
+"""Video files, decoded one frame at a time. PyAV is imported on first use: work on images does not need it."""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import av
 import numpy as np
-from av.sidedata.sidedata import Type as SideData
-from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
 from covis.geometry.arrays import RgbImage
 from covis.geometry.frame import Frame, as_frame
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.limits import MAX_IMAGE_PIXELS, require_at_most
 
-_HDR = ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67
-_WIDE_GAMUT = ColorPrimaries.BT2020, ColorPrimaries.SMPTE431, ColorPrimaries.SMPTE432
+if TYPE_CHECKING:
+    import av
+    from av.video.reformatter import VideoReformatter
+
 _EXACT_DURATIONS = "mov", "matroska"  # Other containers' durations may be estimates.
 _SLACK_FRAMES = 2.5  # Muxers round the duration, and some count the decoder's delay in it.
 
@@ -34,7 +33,9 @@ class VideoHeader:
     """What can be seen without decoding."""
 
 
-def _open(path: Path) -> av.container.InputContainer:
+def _open(path: Path) -> "av.container.InputContainer":
+    import av
+
     # A playlist saved under a video's name must not reach the network.
     container = av.open(str(path.resolve()), options={"protocol_whitelist": "file"})
     if not container.streams.video:
@@ -49,6 +50,8 @@ def require_video(path: Path) -> None:
 
 
 def video_header(path: Path) -> VideoHeader:
+    import av
+
     with reading(path, "a video"), _open(path) as container:
         stream, length, end = container.streams.video[0], 0, 0.0
         require_at_most(
@@ -66,6 +69,8 @@ def video_header(path: Path) -> VideoHeader:
 
 def read_video(path: Path, wanted: Container[int] | None = None, long_side: int | None = None) -> Iterator[Frame]:
     """Frames as a player shows them, in sRGB. Only the `wanted` ones are converted, and no larger than `long_side`."""
+    from av.video.reformatter import VideoReformatter
+
     with reading(path, "a video"), _open(path) as container:
         converter, aspect = VideoReformatter(), float(container.streams.video[0].sample_aspect_ratio or 1)
         for index, (frame, whole) in enumerate(_decoded(container)):
@@ -80,8 +85,10 @@ def whole_frames(path: Path) -> list[int]:
         return [index for index, (_, whole) in enumerate(_decoded(container)) if whole]
 
 
-def _decoded(container: av.container.InputContainer) -> Iterator[tuple[Any, bool]]:
+def _decoded(container: "av.container.InputContainer") -> Iterator[tuple[Any, bool]]:
     """Each frame, and whether it is whole. A decoder hides damage, which then spreads until the next key frame."""
+    import av
+
     stream, whole = container.streams.video[0], True
     stream.codec_context.thread_type = "FRAME"  # With slices on threads, H.264's decoder reports no damage.
     for packet in container.demux(stream):
@@ -96,13 +103,18 @@ def _decoded(container: av.container.InputContainer) -> Iterator[tuple[Any, bool
             yield frame, whole
 
 
-def _shown(frame: av.VideoFrame, converter: VideoReformatter, aspect: float, long_side: int | None) -> RgbImage:
+def _shown(frame: "av.VideoFrame", converter: "VideoReformatter", aspect: float, long_side: int | None) -> RgbImage:
+    from av.sidedata.sidedata import Type as SideData
+    from av.video.reformatter import ColorPrimaries, ColorTrc
+
     sides = np.array([frame.width * aspect, frame.height])
     width, height = (max(round(side), 1) for side in sides * min((long_side or np.inf) / sides.max(), 1))
     options: dict[str, Any] = {}
     if (width, height) != (frame.width, frame.height):
         options |= {"width": width, "height": height, "interpolation": "BICUBIC"}
-    if frame.color_trc in _HDR or frame.color_primaries in _WIDE_GAMUT:
+    hdr = frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+    wide_gamut = frame.color_primaries in (ColorPrimaries.BT2020, ColorPrimaries.SMPTE431, ColorPrimaries.SMPTE432)
+    if hdr or wide_gamut:
         options |= {"dst_color_trc": ColorTrc.IEC61966_2_1, "dst_color_primaries": ColorPrimaries.BT709}
     pixels = converter.reformat(frame, format="rgb24", **options).to_ndarray()
     if (matrix := frame.side_data.get(SideData.DISPLAYMATRIX)) is None:
