@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import torch.distributed as dist
 from markdown_it import MarkdownIt
 from PIL import Image
@@ -284,6 +285,23 @@ def test_the_interval_is_a_percentile_bootstrap():
     assert bootstrap_interval(scores) == pytest.approx(tuple(expected), rel=0.02)
     assert bootstrap_interval(scores) == bootstrap_interval(scores[::-1])
     assert bootstrap_interval(scores[:4]) is None and bootstrap_interval(scores[:5])
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB. GPU 0 has"), "allocate 2 GiB). Try"),
+        (MemoryError(), "out of memory"),
+        (RuntimeError("CUDA error: an illegal memory access was encountered\nCompile with"), "the GPU failed"),
+    ],
+)
+def test_a_failing_machine_ends_the_run_in_one_line_and_no_clip_is_blamed(error, words, root, monkeypatch, run):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(measuring.Evaluator, "_score", fail)
+    status, printed, complaint = run("compare", root, "--size", SIZE)
+    assert (status, printed, len(complaint.splitlines())) == (1, "", 1) and words in complaint
 
 
 def test_each_job_is_worked_once_and_a_dead_process_is_relieved(monkeypatch):

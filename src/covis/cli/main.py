@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import covis
-from covis.runtime.errors import CovisError
+from covis.runtime.errors import CovisError, machine_failure
 
 COMMANDS = {
     "demo": "try scoring and splatting on two sample photos",
@@ -46,6 +46,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _run(parser.parse_args(words[:1]).command, words[1:])
     except (CovisError, OSError) as error:
         print("covis: error:", *str(error).splitlines(), file=sys.stderr)
+        return 1
+    except Exception as error:
+        if not (failure := machine_failure(error)):
+            raise
+        print("covis: error:", failure, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("covis: interrupted", file=sys.stderr)

@@ -1,10 +1,15 @@
 """Failures that the user can act on. The command line prints them as one line."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+# By their words, since most are plain RuntimeErrors: torch's on a GPU and on the CPU, cuBLAS's, cuDNN's and OpenCV's.
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|_ALLOC_FAILED|Insufficient memory")
+_GPU_FAULT = re.compile("CUDA error|cuDNN error")
 
 
 class CovisError(Exception):
@@ -23,6 +28,14 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise CovisError(f"cannot read {path} as {kind}: {reason}") from error
+
+
+def machine_failure(error: BaseException) -> str | None:
+    """One line for an error that is the machine's and not the input's: no memory left, or a GPU that failed."""
+    reason = ". ".join(first_line(error).split(". ")[:2])  # torch goes on for ten sentences.
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(reason):
+        return f"out of memory ({reason}). Try a smaller --size or --batch, or another --device"
+    return f"the GPU failed ({reason}). Try --device cpu" if _GPU_FAULT.search(reason) else None
 
 
 def import_extra(module: str, extra: str, user: str) -> Any:

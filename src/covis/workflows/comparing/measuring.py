@@ -25,7 +25,7 @@ from covis.geometry.view import View
 from covis.options import CompareOptions
 from covis.quality.distributions import Samples
 from covis.report.exhibits import WorstPairs
-from covis.runtime.errors import CovisError, first_line
+from covis.runtime.errors import CovisError, first_line, machine_failure
 from covis.runtime.progress import track
 from covis.workflows.score import copy_side, observations, require_pairs
 
@@ -160,12 +160,14 @@ def _sample(sampler: Sampler, scene: Scene) -> Arrays:
 
 @contextmanager
 def _blaming(clip: Clip) -> Iterator[None]:
-    """Whatever one odd clip makes a library raise must not end a run over thousands."""
+    """Whatever one odd clip makes a library raise must not end a run over thousands. A failing machine must."""
     try:
         yield
     except CovisError:
         raise
     except Exception as error:
+        if machine_failure(error):
+            raise
         raise CovisError(f"cannot measure {clip.path}: {type(error).__name__}: {first_line(error)}") from error
 
 
