@@ -5,7 +5,6 @@ The commands that need large weights or many clips have their own scripts: met3r
 
 from costs import command, seconds  # isort: skip
 
-import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -16,14 +15,15 @@ import numba
 import numpy as np
 import torch
 import tyro
+from wall import camera, scene
 
 import covis
-from covis.formats.images import list_images, read_image, write_image
+from covis.formats.images import read_image, write_image
+from covis.formats.listing import list_images
 from covis.geometry.epipolar import PlaneParallax
 from covis.geometry.frame import to_bytes
 from covis.matching.texture import Texture
 from covis.quality.ssim import photometric_loss
-from covis.splatting.init.points import round_gaussians
 from covis.splatting.model import GaussianModel
 from covis.splatting.raster import render as raster
 from covis.stereo.sweep import SweepSettings, sweep
@@ -31,19 +31,6 @@ from covis.stereo.sweep import SweepSettings, sweep
 Part = Literal["cold", "commands", "functions", "kernels"]
 Rows = Iterator[tuple[str, ...]]
 COUNTS = 10_000, 100_000, 1_000_000, 2_000_000
-
-
-def camera(width: int, height: int) -> covis.Camera:
-    return covis.Camera(width, height, width, width, width / 2, height / 2)
-
-
-def scene(count: int) -> covis.Gaussians:
-    """A rough wall that fills the frame. As in real scenes, more Gaussians are smaller: about 50 cover each pixel."""
-    random = np.random.default_rng(0)
-    points = random.uniform([-2, -1.5, 3.5], [2, 1.5, 4.5], (count, 3))
-    sizes = 3.5 / math.sqrt(count) * np.exp(random.normal(0, 0.4, count))
-    plain = round_gaussians(points, random.random((count, 3)), sizes, opacity=0.3)
-    return covis.Gaussians(**{**plain.tensors(), "sh_rest": 0.05 * torch.ones(count, 3, 3)})
 
 
 def photo_pair(data: Path, folder: Path, width: int, height: int) -> Path:

@@ -19,7 +19,7 @@ from typing import Literal, get_args
 import numpy as np
 import torch
 import tyro
-from everything import camera, scene
+from wall import camera, scene
 
 import covis
 from covis.networks.dino import Dino

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gsplat
 import pytest
@@ -16,7 +17,7 @@ from test_cuda import assert_draws_as_the_cpu_does
 
 from covis.quality.ssim import compare_in_torch, photometric_loss
 from covis.runtime import batching, device
-from covis.runtime.errors import CovisError
+from covis.runtime.errors import CovisError, machine_failure
 from covis.splatting.raster import cuda, gsplat_build
 
 
@@ -141,6 +142,24 @@ def test_a_failed_build_gives_the_compilers_reason_and_is_tried_again_only_after
     assert set(paths) == {str(programs)}
     assert messages[0] == messages[1] and "did not compile: host_config.h:143:2: error: unsupported GNU" in messages[0]
     assert any(str(log) in messages[0] and "FAILED" in log.read_text() for log in tmp_path.glob("builds/*.log"))
+
+
+def test_the_processors_own_lack_of_memory_is_recognised():
+    with pytest.raises(RuntimeError) as caught:
+        torch.empty(2**60, dtype=torch.uint8)
+    assert machine_failure(caught.value).startswith("out of memory")
+    assert machine_failure(RuntimeError("shapes cannot be multiplied")) is None
+
+
+def test_the_gpu_tests_and_benchmark_need_no_large_wheels():
+    """They are meant for a machine that has no network, to which packages must be carried."""
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['av', 'pycolmap', 'viser', 'playwright'])); "
+        "import test_cuda, gpu, covis; covis.splat, covis.score, covis.compare, covis.render_path, covis.generate"
+    )
+    tests = Path(__file__).parent
+    paths = [str(tests), str(tests.parent / "benchmarks"), *sys.path]
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)}, check=True)
 
 
 def test_only_the_calling_thread_uses_apples_gpu():

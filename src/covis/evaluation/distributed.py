@@ -8,10 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
-import torch
 import torch.distributed as dist
 
-from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError, first_line
 from covis.runtime.progress import track
 
@@ -27,13 +25,6 @@ def _launched() -> bool:
 
 def is_leader() -> bool:
     return not _launched() or os.environ["RANK"] == "0"
-
-
-def own_device(name: str | torch.device | None) -> torch.device:
-    """The processes of a machine take its GPUs in turn, unless one is named by its number."""
-    if _launched() and torch.cuda.is_available() and (name is None or str(name) == "cuda"):
-        name = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
-    return choose_device(name)
 
 
 def share(purpose: str, jobs: Sequence[str], work: Callable[[int], str]) -> list[str]:

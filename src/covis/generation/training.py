@@ -17,7 +17,7 @@ from covis.generation.architecture import Architecture
 from covis.generation.batches import Batch, Batches
 from covis.generation.diffusion import noise_loss, scheduler
 from covis.generation.model import MvLdm
-from covis.runtime.device import choose_device
+from covis.runtime.device import own_device
 from covis.runtime.errors import CovisError, import_extra, reading
 from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
@@ -62,7 +62,10 @@ def recent_loss(losses: list[float]) -> float:
 
 def make_accelerator(device: str | torch.device | None, precision: Precision) -> Any:
     accelerate = import_extra("accelerate", "generate", "training a generator")
-    on_cpu = choose_device(device).type == "cpu"
+    chosen = own_device(device)
+    on_cpu = chosen.type == "cpu"
+    if chosen.type == "cuda":
+        torch.cuda.set_device(chosen)  # accelerate takes the current one.
     if on_cpu and precision == "fp16":
         raise CovisError("fp16 needs a GPU: on a CPU, choose the precision bf16 or no")
     # Its settings are global, and it refuses to change those of an earlier run in this process.

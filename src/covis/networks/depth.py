@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from covis.runtime.device import choose_device, upload
+from covis.runtime.device import upload
 from covis.runtime.errors import CovisError, first_line, import_extra
 
 
 class DepthModel:
-    def __init__(self, name: str | Path, device: str | torch.device | None = None) -> None:
+    def __init__(self, name: str | Path, device: str | torch.device = "cpu") -> None:
         """`name` is a hub id or a folder, and the model runs on `device`. Code that comes with it is never run."""
         transformers = import_extra("transformers", "depth", "a depth model")
         try:
@@ -23,7 +23,7 @@ class DepthModel:
             raise CovisError(f"cannot load the depth model {name}: {first_line(error)}") from error
         self.name = str(name)
         self._input_sizes: dict[torch.Size, torch.Size] = {}
-        self._network = network.to(choose_device(device), torch.float32).eval().requires_grad_(False)
+        self._network = network.to(device, torch.float32).eval().requires_grad_(False)
         default = "relative" if network.config.model_type == "dpt" else "metric"
         self.relative: bool = getattr(network.config, "depth_estimation_type", default) == "relative"
         """Relative models give inverse depth, up to a scale and a shift. Metric ones give depth."""

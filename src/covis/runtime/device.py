@@ -1,6 +1,7 @@
 """Where work runs."""
 
 import logging
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -32,6 +33,13 @@ def choose_device(name: str | torch.device | None = None, *, mps: bool = False) 
         except CovisError as error:
             warn_once(f"Running on the CPU: {error}.")
     return torch.device("cpu")
+
+
+def own_device(name: str | torch.device | None) -> torch.device:
+    """As `choose_device`, but under torchrun a machine's processes take its GPUs in turn, unless one is numbered."""
+    if "LOCAL_RANK" in os.environ and torch.cuda.is_available() and (name is None or str(name) == "cuda"):
+        name = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
+    return choose_device(name)
 
 
 def _tried(name: str | torch.device) -> torch.device:

@@ -12,6 +12,7 @@ from torch import Tensor
 from covis.geometry.gaussians import Gaussians
 from covis.geometry.view import View
 from covis.quality.ssim import photometric_loss
+from covis.runtime.device import upload
 from covis.runtime.limits import MAX_GAUSSIANS, require_at_most
 from covis.runtime.progress import track
 from covis.splatting.model import GaussianModel
@@ -37,7 +38,7 @@ def train(
     keep: Callable[[TrainState], None] = lambda state: None,
     device: str | torch.device = "cpu",
 ) -> Gaussians:
-    """`state` is kept up to date, and passed to `keep` at each step from which training can go on."""
+    """`state` is brought up to date at each step from which training can go on, and then passed to `keep`."""
     start, state = recipe.init(data), state or TrainState()
     require_at_most(len(start), MAX_GAUSSIANS, "Gaussians in the starting cloud")
     start = replace(start, sh_rest=torch.zeros(len(start), (recipe.sh_degree + 1) ** 2 - 1, 3))
@@ -49,13 +50,14 @@ def train(
     coarse = [View(view.frame.scaled(0.5).to(device), view.camera) for view in full]
     full = [View(view.frame.to(device), view.camera) for view in full]
 
+    unread: list[Tensor] = []  # To read each loss at once would be to wait for the GPU.
     for number in track(range(len(state.losses) + 1, recipe.steps + 1), "Training"):
         random, index = np.random.default_rng([seed, 0, number]), _view_of_step(number, len(full), seed)
         share = number / recipe.steps
         view = (coarse if share <= recipe.coarse_share else full)[index]
         # Under a changing background, only empty space matches a transparent pixel.
         changing = recipe.random_background or view.frame.mask is not None
-        background = torch.from_numpy(random.random(3, np.float32)).to(device) if changing else None
+        background = upload(random.random(3, np.float32), device) if changing else None
         sh_degree = min(int(share / recipe.sh_interval), recipe.sh_degree)
         step = Step(number, recipe.steps, index, view, models, sh_degree, background, random)
         step.renderings = [
@@ -66,7 +68,7 @@ def train(
         colours = [drawn.colour for drawn in step.renderings]
         if (weights := data.beliefs[index]) is not None:
             weights = cv2.resize(weights, (view.frame.width, view.frame.height), interpolation=cv2.INTER_AREA)
-            colours = [target.lerp(colour, torch.from_numpy(weights).to(device)) for colour in colours]
+            colours = [target.lerp(colour, upload(weights, device)) for colour in colours]
         photometric = [photometric_loss(colour, target, recipe.ssim_share) for colour in colours]
         loss = torch.stack(photometric).sum() + sum(extra(step) for extra in losses)
         for strategy in strategies:
@@ -80,7 +82,10 @@ def train(
                 trained.step(rates)
             for strategy in strategies:
                 strategy.after_update(step)
-        state.losses.append(photometric[0].item())
+        unread.append(photometric[0].detach())
+        if number % PERIOD == 0 or number == recipe.steps:
+            state.losses += torch.stack(unread).tolist()
+            unread.clear()
         if number % PERIOD == 0:
             keep(state)
     result = models[0].gaussians.map(lambda tensor: tensor.detach().cpu())

@@ -16,6 +16,7 @@ from covis.evaluation.measures import choose_measures
 from covis.evaluation.ranking import CompareResult, MethodScore
 from covis.options import CompareOptions
 from covis.report.tables import printable
+from covis.runtime.device import own_device
 from covis.runtime.errors import CovisError
 from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
@@ -40,7 +41,7 @@ def compare(options: CompareOptions) -> CompareResult | None:
     cache = Cache(kept or (out / "cache" if out else default_folder()))
     selection = Selection(root, real, [cache.folder, *filter(None, [out])])
     given = given_cameras(cameras, selection.shared) if cameras else {}
-    scorer = make_scorer(o).to(distributed.own_device(o.device))
+    scorer = make_scorer(o).to(own_device(o.device))
     evaluator = Evaluator(o, scorer, cache, measures, given)
 
     def pictures(method: MethodScore, sequence: SequenceScore, pair: PairScore) -> list[str]:

@@ -93,7 +93,7 @@ def generate(options: GenerateOptions) -> GenerateResult:
     if o.resume and (o.overwrite or o.index is None):
         raise CovisError("--resume goes with --index, and not with --overwrite")
     require_at_least(o.batch, 1, "the batch")
-    device = choose_device(o.device)
+    device = choose_device(o.device, mps=True)
 
     @cache
     def sampler() -> Sampler:

@@ -103,6 +103,7 @@ def splat(options: SplatOptions) -> SplatResult:
     require_at_least(o.size, MIN_SIDE, "the size")
     require_at_least(o.steps or 0, 0, "the number of steps")
     require_at_least(o.seed, 0, "the seed")
+    networks, trainer = choose_device(o.device), splatting_device(o.device)
     known: dict[str, Any] = {"images": o.images, "cameras": o.cameras, "intrinsics": o.intrinsics, "masks": o.masks}
     scene = load_scene(o.scene, **known, long_side=o.size, protocol=o.views is not None).posed()
     if scene.is_posed and scene.path and out.exists() and out.samefile(scene.path):
@@ -116,8 +117,7 @@ def splat(options: SplatOptions) -> SplatResult:
         recipe = o.recipe, choice.resolved_host, sorted(o.without), o.steps
         settings = *recipe, o.stereo, str(o.depth_model), o.size, o.weigh_consistency, o.seed, *o.losses
         checkpoint = Checkpoint(folder, source, settings, _results(source), o.overwrite)
-        networks, trainer = choose_device(o.device), splatting_device(o.device)
-        model = None if o.depth_model is None else DepthModel(Path(o.depth_model).as_posix())
+        model = None if o.depth_model is None else DepthModel(Path(o.depth_model).as_posix(), networks)
         measures = quality_measures(o.lpips and source.tests > 0)
         stereo = _make_stereo(o, networks)
 
@@ -141,7 +141,7 @@ def splat(options: SplatOptions) -> SplatResult:
 
         # Evaluation, and the other results.
         write_scene(folder.staging, weighed.views + placed.test, with_images=source.own_pictures)
-        tests = [evaluate(saved, view, measures) for view in track(placed.test, "Rendering test views")]
+        tests = [evaluate(saved, view, measures, networks) for view in track(placed.test, "Rendering test views")]
         _write_pictures(folder / "test", placed.test, [drawn for drawn, _ in tests])
         shares = [(255 * share).round().astype(np.uint8) for share in data.covisibility_shares]
         _write_pictures(folder / "covisibility", weighed.views, shares)

@@ -17,7 +17,7 @@ from covis.geometry.arrays import Mask, Plane
 from covis.geometry.frame import Frame
 from covis.geometry.view import View
 from covis.matching.prepared import PreparedFrame
-from covis.runtime.device import threaded_map
+from covis.runtime.device import threaded_map, workers_for
 from covis.runtime.errors import CovisError, listed
 from covis.runtime.progress import track
 from covis.splatting.training_data import BELIEVED
@@ -73,8 +73,10 @@ def _weights(blamed: Mask | None, frame: Frame) -> Plane:
 
 def _hear(views: Sequence[View], pairs: set[tuple[int, int]], device: torch.device) -> list[list[Testimony]]:
     """Under the `rigid` preset and the given cameras."""
-    scorer = Scorer(Method("rigid"), _SIZE).to(device)
-    encoding = threaded_map(lambda view: scorer.encode(scorer.fit(Observation(view.frame, view.camera))), views)
+    scorer, workers = Scorer(Method("rigid"), _SIZE).to(device), workers_for(device)
+    encoding = threaded_map(
+        lambda view: scorer.encode(scorer.fit(Observation(view.frame, view.camera))), views, workers
+    )
     encoded: list[Encoded[PreparedFrame]] = list(track(encoding, "Encoding views", len(views)))
 
     def compare(pair: tuple[int, int]) -> list[Testimony]:
@@ -84,7 +86,7 @@ def _hear(views: Sequence[View], pairs: set[tuple[int, int]], device: torch.devi
         return [Testimony(errors, slip) for errors in scorer.maps(scorer.compare(*both)) or (None, None)]
 
     testimonies: list[list[Testimony]] = [[] for _ in views]
-    compared = track(threaded_map(compare, sorted(pairs)), "Comparing views", len(pairs))
+    compared = track(threaded_map(compare, sorted(pairs), workers), "Comparing views", len(pairs))
     for pair, found in zip(sorted(pairs), compared, strict=True):
         for index, testimony in zip(pair, found, strict=True):
             testimonies[index].append(testimony)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from covis.runtime.device import upload
 from covis.splatting.recipe import Step, Strategy
 from covis.splatting.training_data import TrainingData
 
@@ -27,7 +28,7 @@ class _Limiter(Strategy):
 
     def after_update(self, step: Step) -> None:
         if step.number % _EVERY == 0:
-            positions = self._positions.to(step.view.frame.pixels.device)
+            positions = upload(self._positions, step.view.frame.pixels.device)
             centre = positions.mean(0)
             for model in step.models:
                 distances = torch.cdist(model.gaussians.means - centre, positions - centre).amin(1, keepdim=True)
