@@ -54,7 +54,7 @@ class LazyFrame:
     def read(self, long_side: int | None, profile: bool) -> Frame:
         if isinstance(self.source, Path):
             # Pictures that EXIF calls mirrored stay as their cameras saw them.
-            stored = self.entry is not None and (self._turns > 0 or not image_header(self.source).turns)
+            stored = self.entry and self._header and self._turns == self._header.turns
             frame = read_image(self.source, upright=not stored, long_side=long_side, profile=profile)
             return self.finished(frame.turned(self._turns), long_side)
         assert not isinstance(self.source, int)

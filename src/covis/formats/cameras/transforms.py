@@ -61,7 +61,7 @@ def _size_of_images(folder: Path) -> dict[str, int]:
 
 
 def _camera(frame: dict[str, Any], matrix: np.ndarray) -> Camera:
-    width, height = round(frame["w"]), round(frame["h"])
+    width, height = round(float(frame["w"])), round(float(frame["h"]))
     fx, fy = _focal(frame, "x", width), _focal(frame, "y", height)
     if not fx and not fy:
         raise ValueError("it has no focal length (fl_x or camera_angle_x)")
@@ -87,5 +87,5 @@ def _distortion(frame: dict[str, Any]) -> Distortion:
 
 
 def _focal(frame: dict[str, Any], axis: str, side: int) -> float:
-    angle = frame.get(f"camera_angle_{axis}")
-    return frame.get(f"fl_{axis}") or (side / 2 / math.tan(angle / 2) if angle else 0)
+    angle = float(frame.get(f"camera_angle_{axis}") or 0)
+    return float(frame.get(f"fl_{axis}") or 0) or (side / 2 / math.tan(angle / 2) if angle else 0)
