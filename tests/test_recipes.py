@@ -180,9 +180,9 @@ def test_densification_clones_small_splits_large_and_deletes_faint(training_data
             opacity_logits=torch.tensor([0, 0, 0, -6.0]),
         )
     )
-    step = Step(600, 10_000, 0, training_data.views[0], [model], 0, None, np.random.default_rng(0))
+    step = Step(training_data, 600, 10_000, 0, training_data.views[0], [model], 0, None, np.random.default_rng(0))
     step.renderings = [step.render(model, step.view.camera)]
-    strategy = Densification(5e-4, begins=0.05, ends=1, first_reset=0.2, reset_cap=0.05)(training_data)
+    strategy = Densification(5e-4, begins=0.05, ends=1, first_reset=0.2, reset_cap=0.05)
     strategy.before_backward(step)
     (step.renderings[0].screen[:, 0] @ torch.tensor([6e-4, 6e-4, 4e-4, 0]) / 80).backward()
     with torch.no_grad():
@@ -199,8 +199,8 @@ def test_copruning_removes_what_the_other_field_lacks(training_data):
         GaussianModel(replace(gaussians, means=torch.cat([gaussians.means[:1] + 99, gaussians.means[1:]]))),
     ]
     with torch.no_grad():
-        CoPruning(1e-3, 0.1)(training_data).after_update(
-            Step(1000, 10_000, 0, training_data.views[0], models, 0, None, None)
+        CoPruning(1e-3, 0.1).after_update(
+            Step(training_data, 1000, 10_000, 0, training_data.views[0], models, 0, None, None)
         )
     assert all(torch.equal(model.gaussians.means, gaussians.means[1:]) for model in models)
 

@@ -24,8 +24,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="replace", newline="")
+    path.write_text(text, encoding="utf-8", errors="replace", newline="")
 
 
 def to_json(document: Any) -> str:

@@ -1,5 +1,7 @@
 """The stated limits on input."""
 
+from collections.abc import Sequence
+
 from covis.runtime.errors import CovisError
 
 MAX_IMAGE_PIXELS = 120_000_000
@@ -29,3 +31,12 @@ def require_at_most(amount: int, limit: int, what: str) -> None:
 def require_at_least(amount: int, least: int, what: str) -> None:
     if amount < least:
         raise CovisError(f"{what} must be at least {least}, not {amount}")
+
+
+def require_within(options: object, **ranges: Sequence[int]) -> None:
+    """Each of the named options, if it is set, is at least its range's first number and at most any second."""
+    for name, (least, *most) in ranges.items():
+        if (amount := getattr(options, name)) is not None:
+            flag = f"--{name.replace('_', '-')}"
+            require_at_least(amount, least, flag)
+            require_at_most(amount, min(most, default=amount), flag)

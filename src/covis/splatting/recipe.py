@@ -23,6 +23,7 @@ PERIOD = 100
 class Step:
     """One step of training, as losses and strategies see it."""
 
+    data: TrainingData
     number: int
     """From 1."""
     total: int
@@ -62,10 +63,6 @@ class Strategy:
                 step.models[0].edit(step.models[0].statistics.pop("sightings") > 0)
     """
 
-    def __call__(self, data: TrainingData) -> "Strategy":
-        """A strategy that needs nothing from the data can stand in a recipe as it is."""
-        return self
-
     def before_backward(self, step: Step) -> None:
         """Ask here for gradients to be retained."""
 
@@ -102,7 +99,7 @@ class Recipe:
     random_background: bool = False
     losses: Sequence[Callable[[TrainingData, Gaussians], Loss]] = ()
     """Each is built from the training data and the starting Gaussians."""
-    strategies: Sequence[Callable[[TrainingData], Strategy]] = ()
+    strategies: Sequence[Strategy] = ()
     finish: Callable[[TrainingData, Gaussians], Gaussians] | None = None
     """Applied to the trained Gaussians."""
 

@@ -44,7 +44,7 @@ def train(
     start = replace(start, sh_rest=torch.zeros(len(start), (recipe.sh_degree + 1) ** 2 - 1, 3))
     start = start.map(lambda tensor: tensor.to(device))
     models = state.models = state.models or [GaussianModel(start) for _ in range(recipe.models)]
-    losses, strategies = [make(data, start) for make in recipe.losses], [make(data) for make in recipe.strategies]
+    losses, strategies = [make(data, start) for make in recipe.losses], recipe.strategies
     first_rates = {**default_rates(data), **recipe.rates}
     full = [View(replace(view.frame, pixels=view.frame.image), view.camera) for view in data.views]
     coarse = [View(view.frame.scaled(0.5).to(device), view.camera) for view in full]
@@ -59,7 +59,7 @@ def train(
         changing = recipe.random_background or view.frame.mask is not None
         background = upload(random.random(3, np.float32), device) if changing else None
         sh_degree = min(int(share / recipe.sh_interval), recipe.sh_degree)
-        step = Step(number, recipe.steps, index, view, models, sh_degree, background, random)
+        step = Step(data, number, recipe.steps, index, view, models, sh_degree, background, random)
         step.renderings = [
             step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout[share > 0.5], random)) for f in models
         ]

@@ -28,7 +28,7 @@ from covis.options import GenerateOptions
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.files import to_json, write_text
-from covis.runtime.limits import MAX_GENERATED_FRAMES, require_at_least, require_at_most
+from covis.runtime.limits import MAX_GENERATED_FRAMES, require_at_least, require_at_most, require_within
 from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
 from covis.workflows.command import command
@@ -37,6 +37,7 @@ from covis.workflows.unrecorded import generation_files
 FORMAT = 1
 RECORD = "generation.json"
 _PATH_FRAMES = 16
+_KEPT = "mode", "anchors", "steps", "guidance", "seed", "frames", "size", "scale"  # The settings in the record.
 
 
 @dataclass(frozen=True)
@@ -56,43 +57,11 @@ class GenerateResult:
     """One, or one for each case of an evaluation index."""
 
 
-@dataclass(frozen=True)
-class _Settings:
-    weights: str
-    mode: str
-    anchors: int
-    steps: int
-    guidance: float
-    seed: int
-    frames: int | None
-    size: int | None
-    scale: float | None
-
-    def __post_init__(self) -> None:
-        require_at_least(self.anchors, 1, "the number of anchors")
-        require_at_least(self.steps, 1, "the number of steps")
-        require_at_most(self.steps, TIMESTEPS, "the number of steps")
-        require_at_least(self.seed, 0, "the seed")
-        if not 0 <= self.guidance < math.inf:
-            raise CovisError(f"the guidance must be 0 or more, not {self.guidance}")
-        if self.scale is not None and not 0 < self.scale < math.inf:
-            raise CovisError(f"the scale must be above 0, not {self.scale}")
-        if self.frames is not None:
-            _check_count(self.frames)
-
-
 @command(GenerateOptions)
 def generate(options: GenerateOptions) -> GenerateResult:
     o, out, local = options, Path(options.out), Path(options.weights) if options.weights else None
-    name = local.as_posix() if local else RELEASED.source
-    settings = _Settings(name, o.mode, o.anchors, o.steps, o.guidance, o.seed, o.frames, o.size, o.scale)
-    if sum(given is not None for given in (o.path, o.cameras, o.index)) > 1:
-        raise CovisError("choose one of --path, --cameras and --index")
-    if (o.cameras is not None or o.index is not None) and (o.amount, o.field_of_view) != (None, None):
-        raise CovisError("--amount and --field-of-view shape a named path, and do not go with --cameras or --index")
-    if o.resume and (o.overwrite or o.index is None):
-        raise CovisError("--resume goes with --index, and not with --overwrite")
-    require_at_least(o.batch, 1, "the batch")
+    _check(o)
+    settings = {"weights": local.as_posix() if local else RELEASED.source} | {name: getattr(o, name) for name in _KEPT}
     device = choose_device(o.device, mps=True)
 
     @cache
@@ -122,6 +91,20 @@ def generate(options: GenerateOptions) -> GenerateResult:
         return GenerateResult(
             [kept.get(c.name) or make(*from_case(c, file, o.frames), out / c.name) for c, file in work]
         )
+
+
+def _check(o: GenerateOptions) -> None:
+    require_within(o, anchors=[1], batch=[1], seed=[0], steps=[1, TIMESTEPS], frames=[1, MAX_GENERATED_FRAMES])
+    if not 0 <= o.guidance < math.inf:
+        raise CovisError(f"the guidance must be 0 or more, not {o.guidance}")
+    if o.scale is not None and not 0 < o.scale < math.inf:
+        raise CovisError(f"the scale must be above 0, not {o.scale}")
+    if sum(given is not None for given in (o.path, o.cameras, o.index)) > 1:
+        raise CovisError("choose one of --path, --cameras and --index")
+    if (o.cameras is not None or o.index is not None) and (o.amount, o.field_of_view) != (None, None):
+        raise CovisError("--amount and --field-of-view shape a named path, and do not go with --cameras or --index")
+    if o.resume and (o.overwrite or o.index is None):
+        raise CovisError("--resume goes with --index, and not with --overwrite")
 
 
 def _check_count(frames: int) -> None:
@@ -155,32 +138,32 @@ def _find_cases(chunks: Path | Frame, index: Path) -> list[tuple[Case, Path]]:
     return cases
 
 
-def _finished(folder: Path, settings: _Settings) -> GeneratedScene | None:
+def _finished(folder: Path, settings: dict[str, Any]) -> GeneratedScene | None:
     """The model takes its place last."""
     if not all((folder / name).exists() for name in (RECORD, "images", "sparse/0/points3D.bin")):
         return None
     with reading(folder / RECORD, "a record of generation"):
         record = json.loads((folder / RECORD).read_bytes())
-        if changed := [name for name, value in asdict(settings).items() if record["settings"][name] != value]:
+        if changed := [name for name, value in settings.items() if record["settings"][name] != value]:
             raise CovisError(f"{folder / RECORD} has another {changed[0]}: resume with the same settings")
     return GeneratedScene(folder, record)
 
 
 def _generate(
-    shot: Shot, names: list[str], folder: OutputFolder, sampler: Sampler, settings: _Settings
+    shot: Shot, names: list[str], folder: OutputFolder, sampler: Sampler, settings: dict[str, Any]
 ) -> GeneratedScene:
     began, size = time.perf_counter(), sampler.model.architecture.size
     cameras = [square_camera(camera, size) for camera in shot.cameras]
     targets = [place for place in range(len(cameras)) if place != shot.source]
-    if settings.mode == "anchored":
-        calls = anchored(targets, shot.source, settings.anchors)
+    if settings["mode"] == "anchored":
+        calls = anchored(targets, shot.source, settings["anchors"])
     else:
         calls = autoregressive(targets, shot.source)
-    scale = settings.scale or shot.scale()
+    scale = settings["scale"] or shot.scale()
     pictures = sampler(square_pixels(shot.image, size) / 255, cameras, calls, scale)
     record = {
         "format": FORMAT,
-        "settings": asdict(settings),
+        "settings": settings,
         "size": size,
         "scale": scale,
         "input": names[shot.source],

@@ -20,17 +20,9 @@ from covis.geometry.gaussians import Gaussians
 from covis.geometry.trajectories import trajectory, trajectory_seconds
 from covis.options import RenderOptions
 from covis.report.depth_pictures import depth_picture, depth_range, expected_depth
+from covis.runtime import limits
 from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError
-from covis.runtime.limits import (
-    MAX_FPS,
-    MAX_IMAGE_SIDE,
-    MAX_RENDER_FRAMES,
-    MAX_VIDEO_SIDE,
-    MIN_SIDE,
-    require_at_least,
-    require_at_most,
-)
 from covis.runtime.output import OutputFolder, output_file
 from covis.runtime.progress import track
 from covis.splatting.raster.cuda import splatting_device
@@ -55,7 +47,12 @@ class RenderResult:
 def render_path(options: RenderOptions) -> RenderResult:
     o, out = options, Path(options.out)
     video = _is_video(out)
-    _check_options(o, video)
+    if o.cameras is not None and (o.path is not None or o.frames is not None):
+        raise CovisError("--cameras draws one frame for each camera, so it takes no --path or --frames")
+    largest = limits.MAX_VIDEO_SIDE if video else limits.MAX_IMAGE_SIDE
+    limits.require_within(
+        o, frames=[1, limits.MAX_RENDER_FRAMES], fps=[1, limits.MAX_FPS], size=[limits.MIN_SIDE, largest]
+    )
     saved = open_scene(Path(o.scene), o.up)
     if o.cameras is None:
         motion = o.path or saved.capture.motion
@@ -91,19 +88,6 @@ def _is_video(out: Path) -> bool:
     return suffix == ".mp4"
 
 
-def _check_options(o: RenderOptions, video: bool) -> None:
-    if o.cameras is not None and (o.path is not None or o.frames is not None):
-        raise CovisError("--cameras draws one frame for each camera, so it takes no --path or --frames")
-    for amount, least, most, what in (
-        (o.frames, 1, MAX_RENDER_FRAMES, "the number of frames"),
-        (o.fps, 1, MAX_FPS, "the frame rate"),
-        (o.size, MIN_SIDE, MAX_VIDEO_SIDE if video else MAX_IMAGE_SIDE, "the size"),
-    ):
-        if amount is not None:
-            require_at_least(amount, least, what)
-            require_at_most(amount, most, what)
-
-
 def _numbered(count: int) -> list[str]:
     return [f"frame_{index:05d}" for index in range(count)]
 
@@ -112,8 +96,8 @@ def _given(options: RenderOptions, saved: SavedScene) -> tuple[list[str], list[C
     """The names for the pictures, the cameras in the splat's coordinates, and the files that must not be touched."""
     assert options.cameras is not None
     (scene, names), out = load_cameras(options.cameras, options.intrinsics), Path(options.out)
-    require_at_least(len(scene), 1, "the number of cameras")
-    require_at_most(len(scene), MAX_RENDER_FRAMES, "the number of cameras")
+    limits.require_at_least(len(scene), 1, "the number of cameras")
+    limits.require_at_most(len(scene), limits.MAX_RENDER_FRAMES, "the number of cameras")
     if out.is_dir() and any(f.source.parent.samefile(out) for f in scene.frames if isinstance(f.source, Path)):
         raise CovisError(f"{out} holds the photos that the cameras are for, which are an input: choose another folder")
     # They may be the cameras that a far-off scene was given in, or those of its run folder.
@@ -125,7 +109,7 @@ def _given(options: RenderOptions, saved: SavedScene) -> tuple[list[str], list[C
 
 def _sized(camera: Camera, size: int | None, video: bool) -> Camera:
     own = max(camera.width, camera.height)
-    factor = (size or min(own, _USUAL_VIDEO_SIDE if video else MAX_IMAGE_SIDE)) / own
+    factor = (size or min(own, _USUAL_VIDEO_SIDE if video else limits.MAX_IMAGE_SIDE)) / own
     return camera.resized(max(round(factor * camera.width), 1), max(round(factor * camera.height), 1))
 
 

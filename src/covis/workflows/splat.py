@@ -24,7 +24,7 @@ from covis.report.run_report import write_run_report
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError, listed
 from covis.runtime.files import to_json, write_text
-from covis.runtime.limits import MAX_SPLAT_SIDE, MIN_SIDE, require_at_least, require_at_most
+from covis.runtime.limits import MAX_SPLAT_SIDE, MIN_SIDE, require_within
 from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
 from covis.splatting.raster.cuda import splatting_device
@@ -99,10 +99,7 @@ class SplatResult:
 def splat(options: SplatOptions) -> SplatResult:
     o, began, out = options, time.perf_counter(), Path(options.out)
     choice = RecipeChoice(o.recipe, o.host, o.without, o.losses, o.depth_model is not None)
-    require_at_most(o.size, MAX_SPLAT_SIDE, "the size")
-    require_at_least(o.size, MIN_SIDE, "the size")
-    require_at_least(o.steps or 0, 0, "the number of steps")
-    require_at_least(o.seed, 0, "the seed")
+    require_within(o, size=[MIN_SIDE, MAX_SPLAT_SIDE], steps=[0], seed=[0])
     networks, trainer = choose_device(o.device), splatting_device(o.device)
     known: dict[str, Any] = {"images": o.images, "cameras": o.cameras, "intrinsics": o.intrinsics, "masks": o.masks}
     scene = load_scene(o.scene, **known, long_side=o.size, protocol=o.views is not None).posed()

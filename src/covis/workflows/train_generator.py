@@ -25,7 +25,7 @@ from covis.generation.training import (
 from covis.options import TrainGeneratorOptions
 from covis.runtime.errors import CovisError
 from covis.runtime.files import PathName
-from covis.runtime.limits import require_at_least
+from covis.runtime.limits import require_at_least, require_within
 from covis.runtime.output import OutputFolder
 from covis.workflows.command import command, say
 from covis.workflows.unrecorded import generator_files
@@ -103,9 +103,9 @@ def train_generator(options: TrainGeneratorOptions) -> TrainingResult:
 
 
 def _check(o: TrainGeneratorOptions, folders: list[Path]) -> None:
-    for least, names in ((1, "steps batch accumulate save-every"), (0, "autoencoder-steps workers seed")):
-        for name in names.split():
-            require_at_least(getattr(o, name.replace("-", "_")) or 0, least, f"--{name}")
+    require_within(
+        o, steps=[1], batch=[1], accumulate=[1], save_every=[1], autoencoder_steps=[0], workers=[0], seed=[0]
+    )
     require_at_least(len(folders), 1, "the number of data folders")
     if o.gap and not 2 <= o.gap[0] <= o.gap[1]:
         raise CovisError(f"the gap must be a least and a most, from 2 up, not {o.gap[0]} and {o.gap[1]}")

@@ -6,28 +6,19 @@ import torch
 from scipy.spatial import KDTree
 
 from covis.splatting.recipe import Step, Strategy
-from covis.splatting.training_data import TrainingData
 
 _EVERY = 500
 
 
 @dataclass(frozen=True)
-class CoPruning:
+class CoPruning(Strategy):
     distance: float
     """In scene extents."""
-    begins: float
-
-    def __call__(self, data: TrainingData) -> Strategy:
-        return _CoPruner(self.distance * data.extent, self.begins)
-
-
-@dataclass(frozen=True)
-class _CoPruner(Strategy):
-    distance: float
     begins: float
 
     def after_update(self, step: Step) -> None:
         if step.share >= self.begins and step.number % _EVERY == 0:
             centres = [model.gaussians.means.detach().cpu().numpy() for model in step.models]
             for model, own, other in zip(step.models, centres, centres[::-1], strict=True):
-                model.edit(torch.from_numpy(KDTree(other).query(own, workers=-1)[0] <= self.distance))
+                gaps = KDTree(other).query(own, workers=-1)[0]
+                model.edit(torch.from_numpy(gaps <= self.distance * step.data.extent))

@@ -14,14 +14,13 @@ from covis.runtime.limits import MAX_GAUSSIANS
 from covis.splatting.init.clouds import nearest_three
 from covis.splatting.model import GaussianModel
 from covis.splatting.recipe import PERIOD, Step, Strategy
-from covis.splatting.training_data import TrainingData
 
 _RESET_EVERY, _RECOVERY = 3000, 400
 _FAINT = 0.005
 
 
 @dataclass(frozen=True)
-class Densification:
+class Densification(Strategy):
     """Times are shares of the run, so that a shortened run keeps its phases. Lengths are in scene extents."""
 
     threshold: float
@@ -34,60 +33,50 @@ class Densification:
     split_isolated: bool = False
     unpool_until: float = 0.0
 
-    def __call__(self, data: TrainingData) -> Strategy:
-        return _Densifier(self, data.extent)
-
-
-class _Densifier(Strategy):
-    def __init__(self, settings: Densification, extent: float) -> None:
-        self._settings, self._extent = settings, extent
-        self._pulls = f"pulls for {settings}"
-
     def before_backward(self, step: Step) -> None:
         for drawn in step.renderings:
             drawn.screen.retain_grad()
 
     def after_backward(self, step: Step) -> None:
         camera = step.view.camera
-        for model, drawn in zip(step.models, step.renderings, strict=True) if step.share < self._settings.ends else ():
+        for model, drawn in zip(step.models, step.renderings, strict=True) if step.share < self.ends else ():
             assert drawn.screen.grad is not None
             pulls = torch.hypot(
                 drawn.screen.grad[:, 0] * (camera.width / 2), drawn.screen.grad[:, 1] * (camera.height / 2)
             )
-            model.gather(self._pulls, torch.stack([pulls, drawn.visible], dim=1))
+            model.gather(f"pulls for {self}", torch.stack([pulls, drawn.visible], dim=1))
 
     def after_update(self, step: Step) -> None:
-        settings = self._settings
-        since_reset = step.number - round(settings.first_reset * step.total)
-        for model in step.models if step.share < settings.ends else ():
-            if step.share > settings.begins and step.number % PERIOD == 0:
-                pulls, sightings = model.statistics.pop(self._pulls).T
-                self._grow(model, pulls >= settings.threshold * sightings.clamp(min=1), step)
+        since_reset = step.number - round(self.first_reset * step.total)
+        for model in step.models if step.share < self.ends else ():
+            if step.share > self.begins and step.number % PERIOD == 0:
+                pulls, sightings = model.statistics.pop(f"pulls for {self}").T
+                self._grow(model, pulls >= self.threshold * sightings.clamp(min=1), step)
             if since_reset >= 0 and since_reset % _RESET_EVERY == 0 and step.total - step.number >= _RECOVERY:
-                model.cap_opacity(settings.reset_cap)
+                model.cap_opacity(self.reset_cap)
 
     def _grow(self, model: GaussianModel, pulled: Bool[Tensor, " n"], step: Step) -> None:
-        settings, old = self._settings, model.gaussians
-        sizes = old.log_scales.amax(1).exp() / self._extent
+        old, extent = model.gaussians, step.data.extent
+        sizes = old.log_scales.amax(1).exp() / extent
         pulled &= len(old) + pulled.cumsum(0) <= MAX_GAUSSIANS
         split = pulled & (sizes > 0.01)
         new = [old.map(lambda tensor: tensor[pulled & ~split])]
         huge = (sizes > 1).nonzero()[:, 0]
-        if len(huge) and settings.split_isolated:
+        if len(huge) and self.split_isolated:
             # Published as 10 and 5 extents in COLMAP's units, in which an extent is about 5, against a squared length.
             centres = old.means.detach().cpu().numpy()
             found = nearest_three(centres, centres[huge.tolist()])
             squared, neighbours = (torch.from_numpy(array).to(huge.device) for array in found)
-            split[huge[squared > 2 * self._extent**2]] = True
-            if step.share < settings.unpool_until:
-                lonely = squared > self._extent**2
+            split[huge[squared > 2 * extent**2]] = True
+            if step.share < self.unpool_until:
+                lonely = squared > extent**2
                 new.append(_unpooled(old, huge[lonely], neighbours[lonely]))
         new += [halves(old.map(lambda tensor: tensor[split]), step.random)]
         model.edit(~split, Gaussians.join(*new))
 
         keep = model.gaussians.opacity_logits.sigmoid() >= _FAINT
-        if step.number > settings.delete_large_after:
-            keep &= model.gaussians.log_scales.amax(1).exp() <= 0.1 * self._extent
+        if step.number > self.delete_large_after:
+            keep &= model.gaussians.log_scales.amax(1).exp() <= 0.1 * extent
         model.edit(keep)
 
 
