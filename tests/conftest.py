@@ -21,6 +21,31 @@ def data():
     return Path(os.environ["COVIS_DATA"])
 
 
+def has_lightglue():
+    return bool(os.environ.get("COVIS_WEIGHTS")) and Path(os.environ["COVIS_WEIGHTS"], "aliked_lightglue.pth").is_file()
+
+
+@pytest.fixture
+def lightglue():
+    if not has_lightglue():
+        pytest.skip("COVIS_WEIGHTS does not name a folder with LightGlue's weights")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_lightglue_download():
+    """No test depends on whether its publishers can be reached."""
+    from covis.networks import weights
+
+    def knock(address, knock=weights._knock):
+        if "/kornia/" in address:
+            raise ConnectionError("the tests do not download it")
+        knock(address)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(weights, "_knock", knock)
+        yield
+
+
 @pytest.fixture
 def run(capsys):
     """Run the command line; returns the exit status, standard output and standard error."""

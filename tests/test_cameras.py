@@ -3,12 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
+from colmap_library import load_pycolmap
 from scipy.spatial.transform import Rotation
 from synthetic import save_scene
 
 from covis import CovisError
 from covis.data.loading import load_scene
-from covis.formats.cameras.colmap import load_pycolmap, read_colmap
+from covis.formats.cameras.colmap import read_colmap
 from covis.formats.cameras.files import find_cameras, read_cameras
 
 KINDS = ["binary", "text", "transforms", "re10k", "llff"]

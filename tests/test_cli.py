@@ -67,6 +67,7 @@ def test_a_failed_download_gives_one_line(tmp_path, monkeypatch, run):
         raise ConnectionError("no route\nto host")
 
     monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *arguments, **options: None)
+    monkeypatch.setattr(weights, "_knock", lambda address: None)
     monkeypatch.setattr(weights, "hf_hub_download", refuse)
     status, _, error = run("score", save_frames(tmp_path, walk(2)))
     assert (status, error.count("\n")) == (1, 1)

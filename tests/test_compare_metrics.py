@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from colmap_library import load_pycolmap
 from PIL import Image
 from scipy.spatial.transform import Rotation
 from synthetic import camera_at, photograph, walk
@@ -16,7 +17,6 @@ from covis.consistency.pairing import Pairing
 from covis.data.loading import find_scenes
 from covis.evaluation import sed
 from covis.evaluation.measures import MEASURES
-from covis.formats.cameras.colmap import load_pycolmap
 from covis.formats.cameras.files import read_cameras
 from covis.geometry.camera import pixel_centres
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance

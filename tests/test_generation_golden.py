@@ -163,6 +163,7 @@ def test_the_checkpoint_is_found_on_the_hub_and_then_in_the_cache(tmp_path, monk
         return str(path)
 
     monkeypatch.setattr(weights.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(weights, "_knock", lambda address: None)
     monkeypatch.setattr(weights, "hf_hub_download", download)
     monkeypatch.setattr(weights, "list_repo_files", lambda source, revision: ["README.md"])
     with pytest.raises(CovisError, match=r"no such file.*--weights"):

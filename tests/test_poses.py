@@ -73,24 +73,38 @@ def test_key_frames_avoid_blur():
     images = [photograph(camera_at(x=0.02 * index, size=(96, 72)))[0] for index in range(40)]
     frames = [covis.as_frame("frame", image) for image in images]
     frames = [frame.scaled(0.3).resized(96, 72) if index % 2 else frame for index, frame in enumerate(frames)]
-    chosen = key_frames(frames, 5)
+    chosen = key_frames(frames, 5, 5).indices
     assert len(chosen) == 5 and not any(index % 2 for index in chosen)
 
 
-@pytest.mark.parametrize("kind", ["turned", "same", "unrelated"])
-def test_photos_that_show_no_depth_are_refused(tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("turned", "only turns"),
+        ("same", "only turns"),
+        ("cropped", "crops of one"),
+        ("unrelated", "no two photos share"),
+    ],
+)
+def test_photos_that_show_no_depth_are_refused(tmp_path, kind, cause):
     images = [photograph(camera_at(yaw=yaw * (kind == "turned")))[0] for yaw in (0, 6, 12)]
     images = [images[0], skimage.data.chelsea(), skimage.data.coffee()] if kind == "unrelated" else images
-    with pytest.raises(covis.CovisError, match=r"must move|cannot be trusted"):
+    if kind == "cropped":
+        images = [
+            skimage.data.astronaut()[y : y + side, x : x + side]
+            for x, y, side in ((0, 0, 400), (90, 30, 400), (60, 99, 330))
+        ]
+    with pytest.raises(covis.CovisError, match=cause):
         covis.splat(save_frames(tmp_path / "in", images), tmp_path / "out", steps=0)
     assert not list((tmp_path / "out").iterdir())
 
 
 def test_dense_stereo_catches_a_wrong_camera(tmp_path, monkeypatch):
     def tilted(*arguments):
-        placements = recover(*arguments)
+        recovery = recover(*arguments)
+        placements = recovery.placements
         placements[3].world_to_camera[:3] = tilt @ placements[3].world_to_camera[:3]
-        return placements
+        return recovery
 
     recover, tilt = placing.recover_poses, Rotation.from_euler("x", 3, degrees=True).as_matrix()
     monkeypatch.setattr(placing, "recover_poses", tilted)

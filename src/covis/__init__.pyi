@@ -30,6 +30,8 @@ from .splatting.training_data import TrainingData as TrainingData
 from .stereo.builtin import BuiltinStereo as BuiltinStereo
 from .stereo.interface import DepthMap as DepthMap
 from .stereo.interface import Stereo as Stereo
+from .workflows.cameras import CamerasResult as CamerasResult
+from .workflows.cameras import recover_cameras as recover_cameras
 from .workflows.compare import compare as compare
 from .workflows.demo import DemoResult as DemoResult
 from .workflows.demo import demo as demo

@@ -191,6 +191,31 @@ class SplatOptions(_Posed, _Writing, _Computing):
 
 
 @dataclass(frozen=True)
+class CamerasOptions(_Writing, _Computing):
+    """Find the cameras of photos or of a video, and save a posed scene for covis or another trainer."""
+
+    scene: Inputs
+    """A folder of photos, a video, or image files; in Python also arrays or tensors. Any cameras that come with them
+    are ignored."""
+    out: PathName
+    """The folder for images, without lens distortion, and a COLMAP model with sparse points in sparse/0."""
+    _: KW_ONLY
+    size: int = 1600
+    """Larger images are saved at this long side."""
+    images: PathName | None = None
+    """The folder of images, if it is not the scene's own."""
+    masks: Maps | None = None
+    """A folder with one image for each photo, black on what to ignore; in Python also arrays. By default the
+    scene's own."""
+    all_views: bool = False
+    """Place every frame of a video, not its key frames."""
+    stereo: StereoSource = "builtin"
+    """What matches the photos that SIFT cannot: builtin, which uses LightGlue, or mast3r."""
+    stereo_weights: PathName | None = None
+    """A local MASt3R checkpoint: a file, or a folder laid out as on the hub."""
+
+
+@dataclass(frozen=True)
 class _Saved:
     scene: PathName
     """A folder that covis splat wrote, or a .ply, .splat or .spz file."""

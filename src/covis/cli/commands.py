@@ -84,6 +84,15 @@ def splat(json: bool, **options: Any) -> None:
         print(f"{len(m.test_views)} test views: PSNR {m.psnr:.2f} dB, SSIM {m.ssim:.3f}{third}")
 
 
+def cameras(json: bool, **options: Any) -> None:
+    result = _run(covis.recover_cameras, options)
+    if json:
+        return print(to_json(result.to_dict()), end="")
+    placed, points = len(result.views), len(result.points.positions)
+    total = placed + len(result.unplaced)
+    print(f"{options['out']}: {placed} of {total} placed, {points:,} points, {result.seconds:.0f} s")
+
+
 def view(**options: Any) -> None:
     with ExitStack() as serving:
         with terminal():

@@ -18,6 +18,7 @@ COMMANDS = {
     "score": "say how well images or video frames agree as one rigid scene",
     "compare": "rank generators by that score",
     "splat": "turn a few photos, or a video, into a Gaussian splat",
+    "cameras": "find the cameras of photos or a video, as a COLMAP model",
     "view": "look at a splat in the browser",
     "render": "draw a splat as a video or as images",
     "export": "write a splat in another format, or as a web page",
@@ -26,7 +27,7 @@ COMMANDS = {
     "verify": "check the published MEt3R weights",
 }
 """Each has a dataclass in `covis.options`, and a function in `covis.cli.commands`."""
-_WITH_JSON = "score", "compare", "splat", "generate", "train-generator"
+_WITH_JSON = "score", "compare", "splat", "cameras", "generate", "train-generator"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

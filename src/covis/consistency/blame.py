@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from covis.consistency.results import ErrorMap
 from covis.geometry.camera import Camera
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance
-from covis.matching.keypoints import Keypoints, mutual_matches
+from covis.matching.keypoints import Matches
 
 _SURE, _LIKELY = 0.6, 0.3  # Errors at which a region is blamed, and to which it then grows.
 _SPECK, _FRINGE = 9, 13  # In pixels. Error maps blur a region's corners away, so the fringe is wide.
@@ -29,9 +29,9 @@ class Testimony:
     """The median distance of their keypoint matches from where the cameras allow them, in pixels; NaN if unknown."""
 
 
-def slip_between(keypoints: Sequence[Keypoints], cameras: Sequence[Camera]) -> float:
+def slip_between(matches: Matches, cameras: Sequence[Camera]) -> float:
     """Error maps bear with a pixel or two of deformation, which training does not."""
-    matches, geometry = mutual_matches(keypoints[0], keypoints[1], ratio=0.8), PlaneParallax.between(*cameras)
+    geometry = PlaneParallax.between(*cameras)
     distances = epipolar_distance(geometry.fundamental, matches[:, 0], matches[:, 1])
     near = distances[distances < _FAR_OFF]
     return float(np.median(near)) if len(near) >= _LEAST_MATCHES and geometry.epipole.any() else np.nan

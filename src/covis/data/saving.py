@@ -19,13 +19,15 @@ def scene_files(names: Sequence[str] | None) -> list[str]:
     return model if names is None else [*model, "images/", *(f"images/{name}" for name in names)]
 
 
-def write_scene(folder: Path, views: Sequence[View], with_images: bool) -> None:
+def write_scene(
+    folder: Path, views: Sequence[View], with_images: bool, points: colmap.SparsePoints | None = None
+) -> None:
     """A COLMAP model in sparse/0, and perhaps its pictures in images, with any masks in masks."""
     for frame in (view.frame for view in views if with_images):
         write_image(folder / "images" / frame.name, _with_alpha(frame))
         if frame.keep is not None:
             write_image(folder / "masks" / f"{frame.name}.png", frame.keep * np.uint8(255))
-    colmap.write_colmap(folder / "sparse" / "0", {view.frame.name: view.camera for view in views})
+    colmap.write_colmap(folder / "sparse" / "0", {view.frame.name: view.camera for view in views}, points)
 
 
 def stems(names: Sequence[str]) -> list[str]:

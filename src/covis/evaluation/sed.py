@@ -7,10 +7,10 @@ from statistics import fmean
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int
 
 from covis.consistency.pairing import Pairing
-from covis.formats.cameras.colmap import load_pycolmap
+from covis.evaluation.colmap_sift import Descriptors, colmap_sift
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance
 from covis.geometry.frame import to_bytes
 from covis.geometry.view import View
@@ -24,8 +24,6 @@ _MAX_ERROR = 2.0
 _MIN_MATCHES = 15  # TSED asks for 10, but COLMAP has by then discarded the matches of any pair with fewer than 15.
 _MAX_ANGLE, _RATIO = 0.7, 0.8
 _LENGTH = 512  # Of COLMAP's descriptors.
-
-Descriptors = UInt8[np.ndarray, "keypoints 128"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +66,7 @@ def median_distances(views: Iterable[View], pairing: Pairing) -> Iterator[float]
 
 
 def _describe(view: View) -> _Described:
-    pycolmap = load_pycolmap()
-    options = pycolmap.FeatureExtractionOptions(num_threads=1, sift={"edge_threshold": 30})
-    grey = cv2.cvtColor(to_bytes(view.frame.image), cv2.COLOR_RGB2GRAY)
-    keypoints, descriptors = pycolmap.FeatureExtractor.create(options, pycolmap.Device.cpu).extract_from_uint8_array(
-        grey
-    )
-    return _Described(view, pycolmap.keypoints_to_matrix(keypoints)[:, :2].astype(float), descriptors.data.copy())
+    return _Described(view, *colmap_sift(cv2.cvtColor(to_bytes(view.frame.image), cv2.COLOR_RGB2GRAY)))
 
 
 def match_descriptors(first: Descriptors, second: Descriptors) -> Int[np.ndarray, "matches 2"]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from covis.generation.architecture import LATENT_CHANNELS, Architecture
 from covis.generation.autoencoder import STABLE_DIFFUSION_SCALE, Autoencoder
 from covis.generation.denoiser import Denoiser, diffusers
-from covis.networks.weights import Published, load_into, read_lightning, read_tensors, under
+from covis.networks.weights import Published, load_into, model_folder, read_lightning, read_tensors, under
 from covis.runtime.errors import CovisError, first_line, reading
 
 FORMAT = 1
@@ -67,8 +67,8 @@ class MvLdm(nn.Module):
         """From a hub id or a folder. The first and last convolutions and the attention across views are new."""
         library = diffusers()
         try:
-            unet = library.UNet2DConditionModel.from_pretrained(name, subfolder="unet")
-            vae = library.AutoencoderKL.from_pretrained(name, subfolder="vae")
+            unet = library.UNet2DConditionModel.from_pretrained(model_folder(name), subfolder="unet")
+            vae = library.AutoencoderKL.from_pretrained(model_folder(name), subfolder="vae")
         except Exception as error:  # A missing folder, a failed download and a wrong architecture each raise their own.
             raise CovisError(f"cannot load Stable Diffusion from {name}: {first_line(error)}") from error
         if not unet.config.use_linear_projection or unet.config.addition_embed_type:

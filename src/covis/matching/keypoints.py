@@ -1,17 +1,21 @@
 """Sparse matches between descriptors: SIFT's, or a network's tokens."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, Shaped, UInt8
 from scipy.spatial import KDTree
 
 from covis.geometry.camera import pixel_centres
+from covis.geometry.frame import Frame, to_bytes
 
 Matches = Float[np.ndarray, "n 2 2"]
 """For each match, its position in the first view and in the second."""
+Pair = tuple[int, int]
+"""Two photos' indices, the lower first."""
 _MAX_KEYPOINTS = 4000
 
 
@@ -20,6 +24,9 @@ class Keypoints:
     positions: Float[np.ndarray, "n 2"]
     descriptors: Float[np.ndarray, "n channels"]
     """Of unit length."""
+
+    def first(self, count: int) -> "Keypoints":
+        return Keypoints(self.positions[:count], self.descriptors[:count])
 
     @staticmethod
     def sift(
@@ -51,25 +58,46 @@ class Keypoints:
         return Keypoints(positions[content], descriptors / np.linalg.norm(descriptors, axis=1, keepdims=True))
 
 
+def among(matches: Mapping[Pair, Matches], indices: Sequence[int]) -> dict[Pair, Matches]:
+    """The matches between the photos at these rising indices, numbered by their places among them."""
+    places = {index: place for place, index in enumerate(indices)}
+    return {(places[i], places[j]): found for (i, j), found in matches.items() if i in places and j in places}
+
+
+def grey_of(frame: Frame) -> UInt8[np.ndarray, "height width"]:
+    colours = to_bytes(frame.image) if frame.pixels.is_floating_point() else frame.pixels.permute(1, 2, 0).numpy()
+    return cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
+
+
 def mutual_matches(first: Keypoints, second: Keypoints, ratio: float) -> Matches:
     """Mutual nearest neighbours that are nearer than `ratio` times the runner-up."""
+    return mutual_matches_by_ratio(first, second, [ratio])[0]
+
+
+def mutual_matches_by_ratio(first: Keypoints, second: Keypoints, ratios: Sequence[float]) -> list[Matches]:
+    """`mutual_matches` at several ratios, for the price of one."""
     if min(len(first.positions), len(second.positions)) < 2:
-        return np.empty((0, 2, 2))
+        return [np.empty((0, 2, 2)) for _ in ratios]
     similarity = (torch.from_numpy(first.descriptors) @ torch.from_numpy(second.descriptors).T).numpy()
     rows, nearest = np.arange(len(similarity)), similarity.argmax(1)
     best = similarity[rows, nearest]
     mutual = best >= similarity.max(0)[nearest]
     similarity[rows, nearest] = -1
-    keep = mutual & (1 - best <= ratio**2 * (1 - similarity.max(1)))
-    return np.stack([first.positions[keep], second.positions[nearest[keep]]], axis=1).astype(np.float64)
+    runner_up = similarity.max(1)
+    matches = np.stack([first.positions, second.positions[nearest]], axis=1).astype(np.float64)
+    return [matches[mutual & (1 - best <= ratio**2 * (1 - runner_up))] for ratio in ratios]
 
 
 def turn_in_cell(pixels: Float[np.ndarray, "n 2"], cell: float) -> Int[np.ndarray, " n"]:
     """For each position, how many earlier ones lie in the same square."""
-    cells = (pixels // cell) @ [1, 1 << 16]
-    order = np.argsort(cells, kind="stable")
-    turns = np.empty(len(cells), int)
-    turns[order] = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
+    return turn_in_group((pixels // cell) @ [1, 1 << 16])
+
+
+def turn_in_group(groups: Shaped[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """For each value, how many earlier ones equal it."""
+    order = np.argsort(groups, kind="stable")
+    turns = np.empty(len(groups), int)
+    turns[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return turns
 
 

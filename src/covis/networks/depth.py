@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from covis.networks.weights import model_folder
 from covis.runtime.device import upload
 from covis.runtime.errors import CovisError, first_line, import_extra
 
@@ -16,9 +17,10 @@ class DepthModel:
     def __init__(self, name: str | Path, device: str | torch.device = "cpu") -> None:
         """`name` is a hub id or a folder, and the model runs on `device`. Code that comes with it is never run."""
         transformers = import_extra("transformers", "depth", "a depth model")
+        source = model_folder(name)
         try:
-            self._processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-            network = transformers.AutoModelForDepthEstimation.from_pretrained(name, trust_remote_code=False)
+            self._processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+            network = transformers.AutoModelForDepthEstimation.from_pretrained(source, trust_remote_code=False)
         except Exception as error:  # A missing folder, a failed download and a wrong architecture each raise their own.
             raise CovisError(f"cannot load the depth model {name}: {first_line(error)}") from error
         self.name = str(name)

@@ -26,7 +26,8 @@ _SHA256 = "407dff491058280abfbf38647e9365bf6397bc53d03b13251ed5a6715ef8d1b2"
 
 def featup_tensors(local: Path | None, use_norm: bool) -> tuple[dict[str, Tensor], Path]:
     address, digest = (_FOLDER + _FILE, _SHA256) if use_norm else (f"{_FOLDER}no_norm/{_FILE}", None)
-    path = Published(address, sha256=digest, local_copy="pass a local copy with --featup-weights").path(local)
+    advice = "pass a local copy with --featup-weights"
+    path = Published(address, sha256=digest, local_copy=advice, shares_name=not use_norm).path(local)
     return read_tensors(path), path
 
 

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import logging
+import os
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from huggingface_hub import constants, hf_hub_download, list_repo_files, try_to_load_from_cache
+from huggingface_hub import constants, get_session, hf_hub_download, hf_hub_url, list_repo_files, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -19,6 +20,9 @@ from covis.runtime.progress import track
 
 Network = TypeVar("Network", bound=nn.Module)
 _HUB_FILE = "model.safetensors"
+FOLDER_VARIABLE = "COVIS_WEIGHTS"
+"""Names a folder that is searched first for every model. Its files are the user's own, so no digest is checked."""
+_PATIENCE = 5  # Seconds.
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,12 @@ class Published:
     sha256: str | None = None
     licence: str | None = None
     """Stated before the download."""
-    local_copy: str = "set HF_HOME to a cache that holds it"
+    local_copy: str | None = None
+    """The option that takes this model's file, if there is one."""
     file: str = _HUB_FILE
     """Its name in the repository. Of several that match a pattern, the one with the highest number is taken."""
+    shares_name: bool = False
+    """Whether another model's file has the same name."""
 
     def path(self, local: Path | None = None) -> Path:
         """`local` is a file, or a folder laid out as on the hub. Once downloaded, the network is not asked again."""
@@ -41,8 +48,8 @@ class Published:
             if not file.is_file():
                 raise CovisError(f"{file} does not exist")
             return file
-        if cached := self._cached():
-            return cached
+        if found := self._supplied() or self._cached():
+            return found
         if self.licence:
             logging.getLogger("covis").warning(f"Downloading {self.source}. Its licence: {self.licence}.")
         try:
@@ -50,9 +57,9 @@ class Published:
         except Exception as error:  # The clients raise their own errors, their HTTP library's and the system's.
             name = self.source if self._is_address else f"{self.file} of {self.source}"
             reason = first_line(error).split(". ")[0]
-            raise CovisError(
-                f"cannot download {name} ({reason}): check the connection, or {self.local_copy}"
-            ) from error
+            ways = ["check the connection", self.local_copy, f"put it in a folder named by {FOLDER_VARIABLE}"]
+            advice = ", or ".join(filter(None, ways)) + f", as {self._places[-1]}"
+            raise CovisError(f"cannot download {name} ({reason}): {advice}") from error
         return file
 
     @property
@@ -63,13 +70,25 @@ class Published:
     def _address_file(self) -> Path:
         return Path(torch.hub.get_dir(), "checkpoints", "-".join(["covis", *self.source.split("/")[-2:]]))
 
+    @property
+    def _places(self) -> list[str]:
+        """Where the file may be in the user's folder. A name that many models share needs its repository's folder."""
+        *_, parent, name = f"{self.source}{'' if self._is_address else '/' + self.file}".split("/")
+        shared = name == _HUB_FILE or "*" in name or self.shares_name
+        return [f"{parent}/{name}"] + ([] if shared else [name])
+
+    def _supplied(self) -> Path | None:
+        if not (folder := os.environ.get(FOLDER_VARIABLE)):
+            return None
+        found = (_highest(Path(folder).expanduser().glob(place)) for place in self._places)
+        return next(filter(None, found), None)
+
     def _in_folder(self, folder: Path) -> Path:
         usual = folder / _HUB_FILE
         return usual if usual.is_file() else self._last(folder.iterdir()) or usual
 
     def _last(self, paths: Iterable[Path]) -> Path | None:
-        matching = (path for path in paths if path.match(self.file))
-        return max(matching, key=lambda path: (len(path.name), path), default=None)
+        return _highest(path for path in paths if path.match(self.file))
 
     def _cached(self) -> Path | None:
         if self._is_address:
@@ -81,6 +100,7 @@ class Published:
         return Path(found) if isinstance(found, str) else None
 
     def _download(self) -> Path:
+        _knock(self.source if self._is_address else hf_hub_url(self.source, self.file, revision=self.revision))
         if self._is_address:
             self._address_file.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(self.source, str(self._address_file), self.sha256, progress=False)
@@ -97,6 +117,24 @@ class Published:
                     path.unlink(missing_ok=True)
                 raise ValueError(f"its SHA-256 is {digest}, not the published one")
         return file
+
+
+def model_folder(name: str | Path) -> str | Path:
+    """For a model that its own library loads: its folder in the user's weights, if it is there, or else `name`."""
+    folder = os.environ.get(FOLDER_VARIABLE)
+    if folder and not Path(name).exists() and (supplied := Path(folder, Path(name).name).expanduser()).is_dir():
+        return supplied
+    return name
+
+
+def _highest(paths: Iterable[Path]) -> Path | None:
+    return max(paths, key=lambda path: (len(path.name), path), default=None)
+
+
+def _knock(address: str) -> None:
+    """Raise if the host gives no answer at all. The clients would wait or retry for minutes."""
+    if address.startswith("http"):
+        get_session().head(address, timeout=_PATIENCE, follow_redirects=False)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

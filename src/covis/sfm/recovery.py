@@ -1,144 +1,174 @@
-"""Several reconstructions are tried, and the one that explains most of all the candidate matches is kept.
+"""From photos to cameras: match cheaply, solve, and match harder only where the verdict is not sure."""
 
-A wrong reconstruction fits the matches that it chose as closely as a right one does, so its own error says nothing.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-from covis.geometry.epipolar import PlaneParallax, epipolar_distance
+from covis.geometry.arrays import Mask, Plane
 from covis.geometry.frame import Frame
-from covis.matching.keypoints import Matches
-from covis.matching.links import MIN_COVER, TOLERANCE, Link, Pair
-from covis.runtime.device import threaded_map
-from covis.runtime.errors import CovisError, listed
-from covis.runtime.progress import track
-from covis.sfm.mapping import Lens, Placements, map_photos
+from covis.geometry.view import View
+from covis.matching.graph import MatchGraph
+from covis.matching.keypoints import Matches, Pair, among
+from covis.matching.links import CHANCE
+from covis.matching.matchers import Matcher, SiftMatcher
+from covis.matching.turning import moving_subject, only_turns
+from covis.runtime.errors import CovisError
+from covis.sfm.cameras import Cameras
+from covis.sfm.cuts import rejoined
+from covis.sfm.loops import with_loops_closed
+from covis.sfm.mapping import LEAST_COVER, Reconstruction, converged, grow, reconstruct, settle
+from covis.sfm.placements import Placements, placements_of, upright
+from covis.sfm.tracks import Correspondences
+from covis.sfm.verdict import Weakness, unplaced_reasons, weaknesses
 
 ADVICE = "Take more photos, in smaller steps round the scene, or give their cameras"
-_FOCALS = 0.85, 1.15, 1.7, 0.55  # In long sides, the likeliest first.
-_CHANCE = 8  # Cells that wrong matches cover by luck.
-_CLEARLY_BETTER = 1.03
-_ROUNDS = 3
-_DISPUTED, _DISPENSABLE, _LEAST_PLACED = 0.5, 0.15, 0.66
+DenseDepths = Callable[[Sequence[View], Mapping[Pair, Matches]], Sequence[Plane]]
+"""From posed views and their matches to each one's camera z, which is NaN where it is not known."""
+
+_ROUNDS = 2  # Of matching harder where the verdict points.
+_EFFORT, _MOST_STARTS = 30, 5  # Photos placed over all the starts, so that few photos get many starts.
+_CLEARLY_BETTER = 1.06  # For a focal length to each photo, which would always fit a little better.
+_LEAST_PARALLAX = np.radians(0.4)  # Of the nearest tenth of the points.
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Recovery:
     placements: Placements
-    links: Mapping[Pair, Link]
-    keep_focal: bool = False
+    """Upright, centred on the cameras, and with the scene about four units from them."""
+    left_out: dict[int, str] = field(default_factory=dict)
+    """The reason for each photo that has no placement."""
+    matches: dict[Pair, Matches] | None = None
+    """Candidates, in the frames' pixels. Some are wrong."""
+    subject: list[Mask] | None = None
+    """Where each frame shows the subject, if the rest is a still background that the cameras do not describe."""
+    is_sure: bool = False
+    """Whether the matches settle every camera so firmly that dense stereo need not confirm them."""
 
-    @cached_property
-    def distances(self) -> dict[Pair, np.ndarray]:
-        """For the links between placed photos: how far each match is from its epipolar lines, in pixels."""
-        cameras = {index: placement.entry().camera for index, placement in self.placements.items()}
-        lenses = {index: placement.lens.colmap() for index, placement in self.placements.items()}
-        distances = {}
-        for pair, link in self.links.items():
-            if cameras.keys() >= set(pair):
-                straight = [
-                    lenses[i].cam_from_img(link.matches[:, side]) * cameras[i].fx + [cameras[i].cx, cameras[i].cy]
-                    for side, i in enumerate(pair)
-                ]
-                fundamental = PlaneParallax.between(*(cameras[i] for i in pair)).fundamental
-                distances[pair] = epipolar_distance(fundamental, *straight)
-        return distances
 
-    @cached_property
-    def covers(self) -> dict[Pair, int]:
-        return {pair: self.links[pair].cover(found < TOLERANCE) for pair, found in self.distances.items()}
+@dataclass(frozen=True)
+class _Solution:
+    model: Reconstruction | None
+    weak: list[Weakness] = field(default_factory=list)
 
     @property
-    def merit(self) -> int:
-        return sum(max(cover - _CHANCE, 0) for cover in self.covers.values())
-
-    def matches(self, most: int) -> dict[Pair, Matches]:
-        """Between placed photos those that nearly fit this attempt, and elsewhere those that fit their own pair."""
-        chosen = {pair: link.fitting for pair, link in self.links.items()}
-        chosen |= {pair: found < 2 * TOLERANCE for pair, found in self.distances.items()}
-        links = self.links
-        return {p: links[p].thinned(keep, most) for p, keep in chosen.items() if links[p].cover(keep) >= MIN_COVER}
+    def is_sure(self) -> bool:
+        return self.model is not None and bool(self.model.cameras.placed.all()) and not self.weak
 
 
-def recover_poses(frames: Sequence[Frame], links: Mapping[Pair, Link]) -> Placements:
-    """Photos that cannot be placed are left out. Refuses if the matches contradict the result."""
-    links = {pair: link for pair, link in links.items() if len(link.matches) >= _CHANCE}
-    best = _best_attempt(frames, links)
-    if len(best.placements) < 2:
+def recover_poses(
+    frames: Sequence[Frame],
+    stronger: Callable[[], Matcher | None] = lambda: None,
+    tracks: Mapping[Pair, Matches] = {},
+    depths: DenseDepths | None = None,
+) -> Recovery:
+    """Place the largest group of photos that can be trusted, and refuse if there is none.
+
+    Args:
+        frames: No larger than `MATCHING_SIDE`.
+        stronger: Gives the matcher for what SIFT leaves in doubt, or None. It is called at most once.
+        tracks: Corners that were tracked from one frame of a video to another, in the frames' pixels.
+        depths: For a photo whose matches have no sparse points near them.
+    """
+    graph = MatchGraph(frames, tracks)
+    graph.match_likely_pairs(SiftMatcher())
+    if subject := moving_subject(frames, graph.links):
+        graph = MatchGraph([replace(f, keep=mask & f.content) for f, mask in zip(frames, subject, strict=True)])
+        graph.match_likely_pairs(SiftMatcher())
+    _require_movement(graph)
+
+    solution = _solve(graph) if graph.is_strong() else None
+    if not (solution and solution.is_sure):
+        solution = _matched_harder(graph, stronger() or SiftMatcher(), solution)
+        _require_movement(graph)
+    if solution.model is None:
+        raise CovisError(f"no two photos share enough to be placed. They must overlap and show a still scene. {ADVICE}")
+    if depths:
+        solution = _with_dense_depth(solution.model, graph, depths) or solution
+
+    model, left_out, weak = _trusted(solution, graph.frames)
+    if np.quantile(model.adjusted.tracks.parallax(model.cameras), 0.9) < _LEAST_PARALLAX:
+        raise CovisError("the photos show no depth: the camera hardly moves between them. It must move, not only turn")
+    model = with_loops_closed(model, graph)
+    model = settle(model.table, model.cameras.unbent(), 10, fine=True) or model
+    points = model.adjusted.tracks
+    placements = upright(placements_of(model.cameras), points.xyz[points.nearness > 0])
+    return Recovery(placements, left_out, graph.matches, subject, not weak)
+
+
+def _require_movement(graph: MatchGraph) -> None:
+    links = {pair: link for pair, link in graph.links.items() if link.strength >= 2 * LEAST_COVER}
+    linked = len({index for pair in links for index in pair}) == len(graph.frames)
+    if linked and all(only_turns(link, graph.frames[i], graph.frames[j]) for (i, j), link in links.items()):
         raise CovisError(
-            "no two photos could be placed. They must overlap well and show a still scene, and the camera must move "
-            "between them, not only turn"
+            "the photos show no depth: the camera only turns or zooms between them, or they are crops of one picture. "
+            "It must move"
         )
-    ratio, pair, side = max(_cuts(best), default=(0.0, (0, 0), []))
-    if ratio > _DISPUTED and len(side) > _DISPENSABLE * len(best.placements):
-        names = " and ".join(frames[index].name for index in pair)
-        raise CovisError(f"the cameras cannot be trusted: the matches disagree on how {names} fit together. {ADVICE}")
-    while ratio > _DISPUTED and len(best.placements) > 2:
-        best = replace(best, placements={i: p for i, p in best.placements.items() if i not in side})
-        ratio, pair, side = max(_cuts(best), default=(0.0, (0, 0), []))
-    # A photo of something else is no reason to refuse. A scene that fell apart is.
-    linked = {index for pair in Attempt({}, links).matches(1) for index in pair}
-    if len(best.placements) < max(_LEAST_PLACED * len(linked), len(frames) / 3):
-        lost = listed([frame.name for index, frame in enumerate(frames) if index not in best.placements])
-        raise CovisError(
-            f"only {len(best.placements)} of {len(frames)} photos could be placed, and not {lost}. {ADVICE}"
-        )
-    return best.placements
 
 
-def _best_attempt(frames: Sequence[Frame], links: Mapping[Pair, Link]) -> Attempt:
-    def attempt(lenses: list[Lens], matches: dict[Pair, Matches], seed: int, keep: bool, bend: bool = False) -> Attempt:
-        return Attempt(map_photos(lenses, matches, seed, keep, bend), links, keep)
+def _solve(graph: MatchGraph) -> _Solution:
+    if not any(link.strength >= LEAST_COVER and link.is_credible for link in graph.links.values()):
+        return _Solution(None)
+    table, cameras = Correspondences.of(graph.links), Cameras.unplaced(graph.frames)
+    found = reconstruct(table, cameras, int(np.clip(_EFFORT // len(graph.frames), 1, _MOST_STARTS)))
+    if not found:
+        return _Solution(None)
+    # Of groups that share no photo, the one with more photos is built, however rich the other's texture.
+    apart = [other for other in found if not set(other.photos) & set(found[0].photos)]
+    first = max([found[0], *apart], key=lambda other: len(other.photos))
+    found = [other for other in found if other is not first and set(other.photos) & set(first.photos)]
+    best, *rivals = rejoined(first)
+    if not best.is_settled and not graph.postponed and (zoomed := settle(table, best.cameras.separated(), 15)):
+        zoomed = converged(grow(zoomed))
+        best = zoomed if zoomed.merit > _CLEARLY_BETTER * best.merit + CHANCE else best
+    best = settle(table, best.cameras, 30, fine=True) or best
+    return _Solution(best, weaknesses(best, [*rivals, *found], graph.frames))
 
-    if not (matches := Attempt({}, links).matches(4)):
-        return Attempt({}, links)
-    # A cropped photo keeps its old focal length, so the guesses stay in the race.
-    starts = [(_FOCALS[0], True)] * 2 * any(frame.focal for frame in frames) + [(guess, False) for guess in _FOCALS]
-    tasks = [
-        ([_lens(f, guess, keep) for f in frames], matches, seed, keep) for seed, (guess, keep) in enumerate(starts)
-    ]
-    found = list(track(threaded_map(lambda task: attempt(*task), tasks), "Placing the cameras", len(tasks)))
-    best = max(found, key=lambda other: other.merit * (_CLEARLY_BETTER if other.keep_focal or other is found[0] else 1))
-    for seed in track(range(10, 10 + _ROUNDS if best.merit else 0), "Refining the cameras"):
-        before, lenses, guided = best, _refined_lenses(frames, best), best.matches(8)
-        plain, bent = threaded_map(partial(attempt, lenses, guided, seed, best.keep_focal), (False, True))
-        best = max(plain, before, bent, key=lambda other: other.merit * (_CLEARLY_BETTER if other is plain else 1))
-        if best.merit < _CLEARLY_BETTER * before.merit:
+
+def _matched_harder(graph: MatchGraph, matcher: Matcher, solution: _Solution | None) -> _Solution:
+    """First wherever the links are weak, if they were too weak to solve, and then where the verdict points."""
+    if solution is None:
+        graph.strengthen(matcher)
+        solution = _solve(graph)
+    for _ in range(_ROUNDS):
+        if solution.is_sure:
             break
-    return best
+        placed = solution.model.photos if solution.model else []
+        lost = [photo for photo in range(len(graph.frames)) if photo not in placed]
+        changed = graph.strengthen(matcher, [weak.side for weak in solution.weak] + [[photo] for photo in lost])
+        pairs = [weak.pair for weak in solution.weak] + [graph.best_pair(photo, placed) for photo in lost]
+        if not (graph.look_again(matcher, pairs) or changed):
+            break
+        solution = _solve(graph)
+    return solution
 
 
-def _lens(frame: Frame, guess: float, stated: bool) -> Lens:
-    """Photos that state different focal lengths get slightly different guesses, so that they share no lens."""
-    focal = frame.focal if stated and frame.focal else guess + 1e-3 * (frame.focal or 0)
-    return Lens(frame.width, frame.height, focal * max(frame.width, frame.height))
+def _with_dense_depth(model: Reconstruction, graph: MatchGraph, depths: DenseDepths) -> _Solution | None:
+    """With any photos that are well linked to placed ones, but that share no part of the scene with two of them."""
+    table = model.table
+    reaching = (model.cameras.placed[table.pairs].sum(1) == 1) & (table.strengths >= 2 * LEAST_COVER)
+    if not reaching.any():
+        return None
+    views = [View(graph.frames[photo], found.camera) for photo, found in placements_of(model.cameras).items()]
+    maps = depths(views, among(graph.matches, model.photos))
+    grown = grow(model, dict(zip(model.photos, maps, strict=True)))
+    if grown is model or not (settled := settle(table, grown.cameras, 30, fine=True)):
+        return None
+    return _Solution(settled, weaknesses(settled, [], graph.frames))
 
 
-def _refined_lenses(frames: Sequence[Frame], attempt: Attempt) -> list[Lens]:
-    first = [_lens(frame, _FOCALS[0], attempt.keep_focal) for frame in frames]
-    refined = {first[index]: placement.lens for index, placement in attempt.placements.items()}
-    return [refined.get(lens, lens) for lens in first]
-
-
-def _cuts(attempt: Attempt) -> Iterator[tuple[float, Pair, list[int]]]:
-    """For each link that holds two groups of photos together: how strongly the matches would rather join the groups in
-    another way, the link, and the smaller group."""
-    count = max(attempt.placements) + 1
-    support, against = np.zeros((2, count, count))
-    for pair, cover in attempt.covers.items():
-        link = attempt.links[pair]
-        support[pair] = max(cover - _CHANCE, 0) + 1e-3
-        against[pair] = max(link.cover(link.fitting & (attempt.distances[pair] > 3 * TOLERANCE)) - _CHANCE, 0)
-    tree = minimum_spanning_tree(-support).toarray()
-    for i, j in np.argwhere(tree).tolist():
-        cut = tree.copy()
-        cut[i, j] = 0
-        labels = connected_components(cut, directed=False)[1]
-        across = labels[:, None] != labels
-        side = min((np.flatnonzero(labels == labels[end]).tolist() for end in (i, j)), key=len)
-        yield (against[across].sum() + _CHANCE / 2) / support[across].sum(), (i, j), side
+def _trusted(solution: _Solution, frames: Sequence[Frame]) -> tuple[Reconstruction, dict[int, str], list[Weakness]]:
+    """Without the smaller group at each faulty link; the reason for each missing photo; and the doubts that remain."""
+    model, weak = solution.model, solution.weak
+    assert model
+    left_out = unplaced_reasons(model.table, model.photos, [frame.name for frame in frames])
+    while faults := [found for found in weak if found.fault]:
+        worst = min(faults, key=lambda found: len(found.side))
+        left_out |= dict.fromkeys(worst.side, str(worst.fault))
+        rest = model.cameras.without(worst.side)
+        if rest.placed.sum() < 2 or not (model := settle(model.table, rest, 30, fine=True)):
+            raise CovisError(f"the cameras cannot be trusted: {worst.fault}. {ADVICE}")
+        # A fault that a rival showed is not seen again without the rival, so the others are carried over.
+        kept = [found for found in faults if rest.placed[list(found.pair)].all()]
+        weak = [*weaknesses(model, [], frames), *(found.among(model.photos) for found in kept)]
+    return model, dict(sorted(left_out.items())), weak

@@ -15,7 +15,8 @@ import torch
 import covis
 from covis.runtime.errors import CovisError, reading
 from covis.runtime.output import OutputFolder
-from covis.sfm.mapping import Lens, Placement, Placements
+from covis.sfm.placements import Lens, Placement
+from covis.sfm.recovery import Recovery
 from covis.splatting.model import GaussianModel
 from covis.splatting.training import TrainState
 from covis.workflows.splat_frames import SplatFrames
@@ -66,13 +67,26 @@ class Checkpoint:
         folder.claim([*results, CHECKPOINT], restart or resumed)
 
     @property
-    def placements(self) -> Placements | None:
-        if "placements" not in self._content:
+    def recovery(self) -> Recovery | None:
+        """0.2.0 stored only the placements."""
+        content = self._content
+        if "placements" not in content:
             return None
-        return {i: Placement(Lens(*lens), pose.numpy()) for i, (lens, pose) in self._content["placements"].items()}
+        matches, subject = content.get("matches"), content.get("subject")
+        return Recovery(
+            {i: Placement(Lens(*lens), pose.numpy()) for i, (lens, pose) in content["placements"].items()},
+            content.get("left_out", {}),
+            matches and {pair: found.numpy() for pair, found in matches.items()},
+            [mask.numpy() for mask in subject] if subject else None,
+        )
 
-    def keep_placements(self, placements: Placements) -> None:
-        self._save(placements={i: (astuple(p.lens), torch.tensor(p.world_to_camera)) for i, p in placements.items()})
+    def keep_recovery(self, found: Recovery) -> None:
+        self._save(
+            placements={i: (astuple(p.lens), torch.tensor(p.world_to_camera)) for i, p in found.placements.items()},
+            left_out=found.left_out,
+            matches=None if found.matches is None else {pair: torch.tensor(m) for pair, m in found.matches.items()},
+            subject=[torch.tensor(mask) for mask in found.subject or ()],
+        )
 
     def state(self, device: torch.device) -> TrainState:
         models = [GaussianModel.restored(state, device) for state in self._content.get("fields", [])]

@@ -1,62 +1,116 @@
 """From frames to views with cameras: the user's own, or recovered ones. Both are checked against the photos."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import torch
 
 from covis.data.lenses import pinhole_view
+from covis.geometry.arrays import Plane
 from covis.geometry.view import View
-from covis.matching.links import MATCHING_SIDE, link_photos
+from covis.matching.keypoints import among
+from covis.matching.matchers import MATCHING_SIDE
 from covis.runtime.errors import CovisError, listed
 from covis.sfm.checking import misplaced_views
-from covis.sfm.recovery import ADVICE, recover_poses
+from covis.sfm.recovery import ADVICE, Recovery, recover_poses
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import DepthMap, PairMatches, Stereo, posed_depths
 from covis.stereo.posed_matches import candidate_matches
 from covis.workflows.checkpoint import Checkpoint
+from covis.workflows.command import say
+from covis.workflows.matchers import strong_matcher
 from covis.workflows.splat_frames import SplatFrames
 
-_LEAST_CONFIRMED = 0.1
+# A camera that is wrong by a degree or two leaves little depth that another view agrees with. So does a right one that
+# is far from the rest, so a photo's share of confirmed texture is also held against the others'.
+_ENOUGH_CONFIRMED, _OF_TYPICAL, _LEAST_CONFIRMED = 0.1, 0.15, 0.005
 
 
 @dataclass(frozen=True)
 class Placed:
     training: list[View]
     test: list[View]
-    unplaced: list[str]
+    unplaced: dict[str, str]
+    """The reason for each photo that was left out."""
     depths: list[DepthMap] | None = None
     """Of the training views, if checking the cameras needed them."""
     matches: PairMatches | None = None
-    """The same for candidate matches."""
+    """Candidate matches between the training views."""
 
 
-def place(source: SplatFrames, size: int, stereo: Stereo, checkpoint: Checkpoint) -> Placed:
-    frames, split = source.frames, len(source.frames) - source.tests
+def place(source: SplatFrames, size: int, stereo: Stereo, device: torch.device, checkpoint: Checkpoint) -> Placed:
+    """Views within `size`, with the cameras that they came with, or that the checkpoint holds, or else new ones."""
     if source.cameras:
-        views = list(map(View, frames, source.cameras))
+        views, split = list(map(View, source.frames, source.cameras)), len(source.frames) - source.tests
         return _checked(views[:split], views[split:])
+    recovery = checkpoint.recovery or recover(source, stereo, device)
+    kept, depths = confirmed(source, recovery, size, stereo)
+    checkpoint.keep_recovery(recovery)
+    return replace(recovered_views(source, kept, size), depths=depths)
 
-    if (placements := checkpoint.placements) is None:
-        small = [frame.within(MATCHING_SIDE) for frame in frames]
-        placements = recover_poses(small, link_photos([BuiltinStereo().encode(frame) for frame in small]))
-    found = {index: pinhole_view(frames[index].within(size), p.entry()) for index, p in placements.items()}
-    training = [view for index, view in found.items() if index < split]
-    test = [view for index, view in found.items() if index >= split]
-    _require_enough(len(training), split)
-    depths = posed_depths(stereo, training)
-    if len(confirmed := _confirmed(training, depths)) < len(training):
-        _require_enough(len(confirmed), len(training), share=0.75)
-        training, depths = confirmed, posed_depths(stereo, confirmed)
-    checkpoint.keep_placements(placements)
-    names = {view.frame.name for view in training + test}
-    if unplaced := [frame.name for frame in frames if frame.name not in names]:
-        logging.getLogger("covis").warning(f"Could not place {listed(unplaced, len(unplaced))}: left out.")
-    training, test = (
-        [View(replace(v.frame, name=source.saved_name(v.frame)), v.camera) for v in part] for part in (training, test)
-    )
-    return Placed(training, test, unplaced, depths)
+
+def recover(source: SplatFrames, stereo: Stereo, device: torch.device) -> Recovery:
+    def depths(views: Sequence[View], matches: PairMatches) -> list[Plane]:
+        return [found.depth for found in posed_depths(stereo, views, matches)]
+
+    frames = [frame.within(MATCHING_SIDE) for frame in source.frames]
+    sizes = np.array([(frame.width, frame.height) for frame in frames])
+    tracks = {pair: found * sizes[list(pair)] for pair, found in source.tracks.items()}
+    return recover_poses(frames, partial(strong_matcher, stereo, device), tracks, depths)
+
+
+def confirmed(source: SplatFrames, recovery: Recovery, size: int, stereo: Stereo) -> tuple[Recovery, list[DepthMap]]:
+    """Without the training photos whose depth no other confirms; and the depth of the rest, within `size`."""
+    training, views, matches = _training(source, recovery, size)
+    depths = posed_depths(stereo, views, matches)
+    shares = _unconfirmed(views, depths)
+    if not shares:
+        return recovery, depths
+    reasons = {training[place]: f"dense stereo confirms only {share:.1%} of it" for place, share in shares.items()}
+    placements = {index: placement for index, placement in recovery.placements.items() if index not in reasons}
+    recovery = replace(recovery, placements=placements, left_out=recovery.left_out | reasons)
+    return recovery, posed_depths(stereo, *_training(source, recovery, size)[1:])
+
+
+def recovered_views(source: SplatFrames, recovery: Recovery, size: int) -> Placed:
+    """Pinhole views within `size`. The user is told what was left out."""
+    training, views, matches = _training(source, recovery, size)
+    test = [_pinhole(source, recovery, index, size) for index in recovery.placements if index not in training]
+    if recovery.subject:
+        say(["The subject moves before a still background, as on a turntable, so the background is masked."])
+    missing = [index for index in range(len(source.frames)) if index not in recovery.placements]
+    unplaced = {source.frames[index].name: recovery.left_out.get(index, "no camera was found") for index in missing}
+    for reason in dict.fromkeys(unplaced.values()):
+        say([f"Left out {', '.join(name for name, own in unplaced.items() if own == reason)}: {reason}."])
+    return Placed(views, test, unplaced, matches=matches)
+
+
+def _training(source: SplatFrames, recovery: Recovery, size: int) -> tuple[list[int], list[View], PairMatches | None]:
+    """The placed training photos: their indices, their views, and the matches in those views' pixels."""
+    split = len(source.frames) - source.tests
+    indices = [index for index in recovery.placements if index < split]
+    if len(indices) < 2:
+        raise CovisError(f"the cameras cannot be trusted: no two of the {split} photos agree in detail. {ADVICE}")
+    views = [_pinhole(source, recovery, index, size) for index in indices]
+
+    def moved(pixels: np.ndarray, place: int) -> np.ndarray:
+        camera, lens = views[place].camera, recovery.placements[indices[place]].lens
+        return lens.straightened(pixels) * [camera.fx, camera.fy] + [camera.cx, camera.cy]
+
+    if recovery.matches is None:
+        return indices, views, None
+    pairs = among(recovery.matches, indices).items()
+    return indices, views, {(i, j): np.stack([moved(m[:, 0], i), moved(m[:, 1], j)], axis=1) for (i, j), m in pairs}
+
+
+def _pinhole(source: SplatFrames, recovery: Recovery, index: int, size: int) -> View:
+    frame = source.frames[index].within(size)
+    if recovery.subject:
+        subject = frame.with_maps(recovery.subject[index], None)
+        frame = replace(frame, keep=subject.content & frame.content)
+    return pinhole_view(replace(frame, name=source.saved_name(frame)), recovery.placements[index].entry())
 
 
 def _checked(training: list[View], test: list[View]) -> Placed:
@@ -65,21 +119,17 @@ def _checked(training: list[View], test: list[View]) -> Placed:
     matches = candidate_matches(prepared, [view.camera for view in training])
     wrong = misplaced_views(training, [frame.sift for frame in prepared], matches)
     if names := [training[index].frame.name for index in wrong]:
-        logging.getLogger("covis").warning(f"The cameras of {listed(names)} do not fit their photos: left out.")
-    kept = {old: new for new, old in enumerate(index for index in range(len(training)) if index not in wrong)}
-    matches = {(kept[i], kept[j]): found for (i, j), found in matches.items() if i in kept and j in kept}
-    return Placed([training[index] for index in kept], test, names, matches=matches)
+        say([f"The cameras of {listed(names)} do not fit their photos: left out."])
+    kept = [index for index in range(len(training)) if index not in wrong]
+    unplaced = dict.fromkeys(names, "its camera does not fit")
+    return Placed([training[index] for index in kept], test, unplaced, matches=among(matches, kept))
 
 
-def _confirmed(views: Sequence[View], depths: Sequence[DepthMap]) -> list[View]:
-    """A camera that is wrong by a degree or two leaves little depth that another view agrees with."""
+def _unconfirmed(views: Sequence[View], depths: Sequence[DepthMap]) -> dict[int, float]:
+    """The views of whose texture too little has a depth, and their shares."""
     shares = [
         BuiltinStereo().encode(view.frame).share_of_texture(np.isfinite(found.depth))
         for view, found in zip(views, depths, strict=True)
     ]
-    return [view for view, share in zip(views, shares, strict=True) if share >= _LEAST_CONFIRMED]
-
-
-def _require_enough(kept: int, count: int, share: float = 0.0) -> None:
-    if kept < max(2, share * count):
-        raise CovisError(f"the cameras cannot be trusted: only {kept} of {count} photos agree in detail. {ADVICE}")
+    least = np.clip(_OF_TYPICAL * np.median(shares), _LEAST_CONFIRMED, _ENOUGH_CONFIRMED)
+    return {index: share for index, share in enumerate(shares) if share < least}

@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 
 import covis
 from covis.data.loading import load_scene
@@ -18,7 +17,6 @@ from covis.formats.splats.ply import read_ply, write_ply
 from covis.geometry.gaussians import Gaussians
 from covis.geometry.view import View
 from covis.networks.depth import DepthModel
-from covis.networks.mast3r import Mast3r
 from covis.options import SplatOptions
 from covis.report.run_report import write_run_report
 from covis.runtime.device import choose_device
@@ -27,16 +25,16 @@ from covis.runtime.files import to_json, write_text
 from covis.runtime.limits import MAX_SPLAT_SIDE, MIN_SIDE, require_within
 from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
+from covis.sfm.points import sparse_points
 from covis.splatting.raster.cuda import splatting_device
 from covis.splatting.recipes.choice import RecipeChoice
 from covis.splatting.training import train
 from covis.splatting.training_data import TrainingData
-from covis.stereo.builtin import BuiltinStereo
-from covis.stereo.interface import Stereo, posed_depths
-from covis.stereo.mast3r import Mast3rStereo
+from covis.stereo.interface import posed_depths
 from covis.workflows.checkpoint import Checkpoint
 from covis.workflows.command import command, say
 from covis.workflows.evaluation import evaluate, quality_measures
+from covis.workflows.matchers import make_stereo
 from covis.workflows.placing import place
 from covis.workflows.splat_frames import SplatFrames, read_splat_frames
 from covis.workflows.unrecorded import splat_files
@@ -116,13 +114,15 @@ def splat(options: SplatOptions) -> SplatResult:
         checkpoint = Checkpoint(folder, source, settings, _results(source), o.overwrite)
         model = None if o.depth_model is None else DepthModel(Path(o.depth_model).as_posix(), networks)
         measures = quality_measures(o.lpips and source.tests > 0)
-        stereo = _make_stereo(o, networks)
+        stereo = make_stereo(o.stereo, o.stereo_weights, networks)
 
         # Cameras and depth.
-        placed = place(source, o.size, stereo, checkpoint)
-        weighed = weigh(placed.training, networks) if o.weigh_consistency else Weighed(placed.training)
+        placed = place(source, o.size, stereo, networks, checkpoint)
+        weighed = Weighed(placed.training, placed.matches)
+        if o.weigh_consistency:
+            weighed = weigh(placed.training, networks, placed.matches)
         if o.weigh_consistency or not (depths := placed.depths):
-            depths = posed_depths(stereo, weighed.believed(), None if o.weigh_consistency else placed.matches)
+            depths = posed_depths(stereo, weighed.believed(), weighed.matches)
         data = TrainingData(weighed.views, depths, model, "cleaning" not in o.without, weighed.weights)
         if lost := data.unconfirmed:
             say([f"No other view confirms {listed(lost)}: the splat may be wrong there."])
@@ -137,7 +137,8 @@ def splat(options: SplatOptions) -> SplatResult:
         seconds, saved = time.perf_counter() - began, read_ply(folder / "scene.ply")
 
         # Evaluation, and the other results.
-        write_scene(folder.staging, weighed.views + placed.test, with_images=source.own_pictures)
+        points = None if source.cameras else sparse_points(weighed.views, weighed.matches or {})
+        write_scene(folder.staging, weighed.views + placed.test, source.own_pictures, points)
         tests = [evaluate(saved, view, measures, networks) for view in track(placed.test, "Rendering test views")]
         _write_pictures(folder / "test", placed.test, [drawn for drawn, _ in tests])
         shares = [(255 * share).round().astype(np.uint8) for share in data.covisibility_shares]
@@ -161,7 +162,7 @@ def splat(options: SplatOptions) -> SplatResult:
             test_views=[view.frame.name for view in placed.test],
             cameras="given" if source.cameras else "recovered",
             offset=scene.offset.tolist(),
-            unplaced=placed.unplaced,
+            unplaced=list(placed.unplaced),
             weighed=o.weigh_consistency,
             dropped=[view.frame.name for view in weighed.dropped],
             **{kind: fmean(scores[kind] for _, scores in tests) for kind in measures if tests},
@@ -184,13 +185,3 @@ def _results(source: SplatFrames) -> list[str]:
 def _write_pictures(folder: Path, views: Sequence[View], pictures: Sequence[np.ndarray]) -> None:
     for stem, picture in zip(stems([view.frame.name for view in views]), pictures, strict=True):
         write_image(folder / f"{stem}.png", picture)
-
-
-def _make_stereo(options: SplatOptions, device: torch.device) -> Stereo:
-    name, weights = options.stereo, options.stereo_weights
-    if name == "mast3r":
-        network = Mast3r.pretrained("mast3r", Path(weights) if weights else None, descriptors=True)
-        return Mast3rStereo(network.to(device))
-    if weights or (isinstance(name, str) and name != "builtin"):
-        raise CovisError("the stereo is builtin or mast3r, and only mast3r takes --stereo-weights")
-    return BuiltinStereo() if isinstance(name, str) else name

@@ -1,7 +1,7 @@
 """The frames of a scene that a splat is built from and tested on."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from covis.data.scene import Scene
@@ -9,8 +9,9 @@ from covis.data.splits import benchmark_split, key_views
 from covis.formats.video import DamagedVideo
 from covis.geometry.camera import Camera
 from covis.geometry.frame import Frame
-from covis.matching.key_frames import GLANCE_SIDE, key_frames
-from covis.matching.links import MATCHING_SIDE
+from covis.matching.key_frames import TRACKING_SIDE, every_frame, key_frames
+from covis.matching.keypoints import Matches, Pair
+from covis.matching.matchers import MATCHING_SIDE
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import (
     MAX_CAPTURE_FRAMES,
@@ -23,7 +24,7 @@ from covis.runtime.limits import (
 from covis.runtime.progress import track
 from covis.workflows.command import say
 
-_KEY_VIEWS = 24
+_KEY_VIEWS, _MOST_KEY_FRAMES = 24, 48  # With no cameras, frames are added where the key views are weakly linked.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class SplatFrames:
     tests: int
     own_pictures: bool
     """Whether the cameras will describe pictures that the user does not have as files."""
+    tracks: dict[Pair, Matches] = field(default_factory=dict)
+    """Corners that were tracked from one of `frames` to another, in shares of the width and the height."""
 
     def saved_name(self, frame: Frame) -> str:
         """A name that its picture can be saved with."""
@@ -57,14 +60,17 @@ def _read(scene: Scene, views: int | None, all_views: bool, size: int) -> SplatF
     require_at_least(len(scene), 2, "the number of images")
     require_at_most(len(scene) * (scene.is_video or not scene.is_posed), MAX_CAPTURE_FRAMES, f"frames in {scene.name}")
     chosen, held_out = list(range(len(scene))), list[int]()
+    tracks: dict[Pair, Matches] = {}
     if views is not None:
         chosen, held_out = benchmark_split(len(scene), views)
     elif len(scene) > _KEY_VIEWS and not all_views:
         if scene.is_posed:
             chosen = key_views(scene.cameras, _KEY_VIEWS)
         else:
-            chosen = key_frames(track(scene.read(long_side=GLANCE_SIDE), "Choosing frames", len(scene)), _KEY_VIEWS)
-        say([f"Training on {len(chosen)} key views of the {len(scene)} images. Pass --all-views to use all."])
+            stream = track(scene.read(long_side=TRACKING_SIDE), "Choosing frames", len(scene))
+            chosen, tracks = key_frames(stream, _KEY_VIEWS, _MOST_KEY_FRAMES)
+        if len(chosen) < len(scene):
+            say([f"Using {len(chosen)} key views of the {len(scene)} images. Pass --all-views to use all."])
     wanted = sorted(chosen + held_out)
     require_at_most(len(chosen), MAX_SPLAT_VIEWS, "training views")
     require_at_most(0 if scene.is_posed else len(wanted), MAX_PLACED_PHOTOS, "photos with no cameras")
@@ -77,6 +83,8 @@ def _read(scene: Scene, views: int | None, all_views: bool, size: int) -> SplatF
     name, uses = Counter(frame.name for frame in frames).most_common(1)[0]
     if uses > 1:
         raise CovisError(f"{uses} views are named {name!r}: each needs a name of its own")
+    if scene.is_video and not scene.is_posed and len(chosen) == len(scene):
+        tracks = tracks or every_frame(frames).tracks
     cameras = scene.select(chosen + held_out).cameras if scene.is_posed else None
     users_have = isinstance(scene.frames[0].source, Path | Frame)
-    return SplatFrames(frames, cameras, len(held_out), not (cameras and users_have))
+    return SplatFrames(frames, cameras, len(held_out), not (cameras and users_have), tracks)

@@ -16,11 +16,13 @@ from covis.consistency.scorer import Scorer
 from covis.geometry.arrays import Mask, Plane
 from covis.geometry.frame import Frame
 from covis.geometry.view import View
+from covis.matching.keypoints import Pair, among, mutual_matches
 from covis.matching.prepared import PreparedFrame
 from covis.runtime.device import threaded_map, workers_for
 from covis.runtime.errors import CovisError, listed
 from covis.runtime.progress import track
 from covis.splatting.training_data import BELIEVED
+from covis.stereo.interface import PairMatches
 from covis.stereo.posed_matches import nearest_views
 
 _SIZE = 256
@@ -30,6 +32,7 @@ _WITNESSES = 5
 @dataclass(frozen=True)
 class Weighed:
     views: list[View]
+    matches: PairMatches | None = None
     weights: list[Plane] | None = None
     dropped: list[View] = field(default_factory=list)
 
@@ -43,12 +46,13 @@ class Weighed:
         ]
 
 
-def weigh(views: Sequence[View], device: torch.device) -> Weighed:
+def weigh(views: Sequence[View], device: torch.device, matches: PairMatches | None = None) -> Weighed:
     if len(views) < 3:
         raise CovisError("weighing by consistency needs at least 3 views: of two that disagree, either may be wrong")
     cameras = [view.camera for view in views]
     nearest = [nearest_views(cameras, index, _WITNESSES) for index in range(len(views))]
-    testimonies = _hear(views, {(min(i, j), max(i, j)) for i, near in enumerate(nearest) for j in near}, device)
+    pairs = {(min(i, j), max(i, j)) for i, near in enumerate(nearest) for j in near}
+    testimonies = _hear(views, pairs, device, matches or {})
     blamed = [blamed_pixels(found) for found in testimonies]
     gaps = np.linalg.norm(
         [c.position - cameras[near[0]].position for c, near in zip(cameras, nearest, strict=True)], axis=1
@@ -60,6 +64,7 @@ def weigh(views: Sequence[View], device: torch.device) -> Weighed:
     kept = [index for index in range(len(views)) if index not in outliers]
     return Weighed(
         [views[index] for index in kept],
+        matches and among(matches, kept),
         [_weights(blamed[index], views[index].frame) for index in kept],
         [views[index] for index in outliers],
     )
@@ -71,7 +76,7 @@ def _weights(blamed: Mask | None, frame: Frame) -> Plane:
     return 1 - cv2.resize(cv2.blur(blamed.astype(np.float32), (3, 3)), (frame.width, frame.height)).clip(0, 1)
 
 
-def _hear(views: Sequence[View], pairs: set[tuple[int, int]], device: torch.device) -> list[list[Testimony]]:
+def _hear(views: Sequence[View], pairs: set[Pair], device: torch.device, matches: PairMatches) -> list[list[Testimony]]:
     """Under the `rigid` preset and the given cameras."""
     scorer, workers = Scorer(Method("rigid"), _SIZE).to(device), workers_for(device)
     encoding = threaded_map(
@@ -79,10 +84,16 @@ def _hear(views: Sequence[View], pairs: set[tuple[int, int]], device: torch.devi
     )
     encoded: list[Encoded[PreparedFrame]] = list(track(encoding, "Encoding views", len(views)))
 
-    def compare(pair: tuple[int, int]) -> list[Testimony]:
+    def compare(pair: Pair) -> list[Testimony]:
         both = [encoded[index] for index in pair]
         cameras = [one.observation.camera for one in both if one.observation.camera]
-        slip = slip_between([one.geometry.sift for one in both], cameras)
+        if pair in matches:
+            scales = [
+                (own.fx / views[i].camera.fx, own.fy / views[i].camera.fy) for i, own in zip(pair, cameras, strict=True)
+            ]
+            slip = slip_between(matches[pair] * scales, cameras)
+        else:
+            slip = slip_between(mutual_matches(both[0].geometry.sift, both[1].geometry.sift, ratio=0.8), cameras)
         return [Testimony(errors, slip) for errors in scorer.maps(scorer.compare(*both)) or (None, None)]
 
     testimonies: list[list[Testimony]] = [[] for _ in views]

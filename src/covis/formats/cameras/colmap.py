@@ -2,11 +2,12 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int, UInt8
 from scipy.spatial.transform import Rotation
 
 from covis.formats.cameras.entry import CameraEntry, describing, tracked
@@ -42,13 +43,18 @@ _MODELS = {
 """The kind of each parameter. A model's number in a binary file is its place here."""
 
 
-def load_pycolmap() -> Any:
-    """Imported only when needed: it installs signal handlers of its own."""
-    import zlib  # noqa: F401, I001  If pycolmap loads first, its zlib takes this one's place and PNG writes crash.
-    import pycolmap
+@dataclass(frozen=True, eq=False)
+class SparsePoints:
+    """Triangulated keypoints, and the images that see them. Observations are in the order of their points."""
 
-    pycolmap.logging.minloglevel = 3  # Its exceptions already carry the message.
-    return pycolmap
+    positions: Float[np.ndarray, "points 3"]
+    colours: UInt8[np.ndarray, "points 3"]
+    errors: Float[np.ndarray, " points"]
+    """The mean reprojection error, in pixels."""
+    point: Int[np.ndarray, " observations"]
+    image: Int[np.ndarray, " observations"]
+    """From 0, in the order of the cameras."""
+    pixels: Float[np.ndarray, "observations 2"]
 
 
 def is_colmap_model(folder: Path) -> bool:
@@ -157,13 +163,28 @@ def _binary_images(path: Path) -> Images:
         raise ValueError("its length does not fit its header")
 
 
-def write_colmap(folder: Path, cameras: Mapping[str, Camera]) -> None:
-    """A binary model with no points, from cameras by image name."""
+def write_colmap(folder: Path, cameras: Mapping[str, Camera], points: SparsePoints | None = None) -> None:
+    """A binary model, from cameras by image name."""
     lenses, images, pinhole = [], [], list(_MODELS).index("PINHOLE")
+    owners = points.image if points else np.empty(0, int)
+    sightings, track = np.empty(len(owners), "<f8, <f8, <u8"), np.empty((len(owners), 2), "<u4")
+    if points:
+        sightings["f0"], sightings["f1"], sightings["f2"] = *points.pixels.T, points.point + 1
     for number, (name, c) in enumerate(cameras.items(), 1):
         lenses.append(struct.pack("<IiQQ4d", number, pinhole, c.width, c.height, c.fx, c.fy, c.cx, c.cy))
         pose = *Rotation.from_matrix(c.rotation).as_quat(scalar_first=True), *c.translation
-        images.append(struct.pack("<I7dI", number, *pose, number) + name.encode(errors="surrogateescape") + bytes(9))
+        own = np.flatnonzero(owners == number - 1)
+        track[own, 0], track[own, 1] = number, np.arange(len(own))
+        head = struct.pack("<I7dI", number, *pose, number) + name.encode(errors="surrogateescape") + bytes(1)
+        images.append(head + struct.pack("<Q", len(own)) + sightings[own].tobytes())
     folder.mkdir(parents=True, exist_ok=True)
-    for name, records in zip(FILES, (lenses, images, []), strict=True):
+    for name, records in zip(FILES, (lenses, images, _point_records(points, track) if points else []), strict=True):
         (folder / name).write_bytes(struct.pack("<Q", len(records)) + b"".join(records))
+
+
+def _point_records(points: SparsePoints, track: np.ndarray) -> list[bytes]:
+    tracks = np.split(track, np.cumsum(np.bincount(points.point)))[:-1]
+    rows = enumerate(zip(points.positions, points.colours, points.errors, tracks, strict=True), 1)
+    return [
+        struct.pack("<Q3d3BdQ", n, *xyz, *rgb, error, len(own)) + own.tobytes() for n, (xyz, rgb, error, own) in rows
+    ]

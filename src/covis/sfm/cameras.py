@@ -1,0 +1,131 @@
+"""All the photos' cameras as arrays, while they are being solved for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from covis.geometry.camera import homogenise
+from covis.geometry.frame import Frame
+
+USUAL_FOCAL = 0.9
+"""In long sides: a phone's main camera."""
+# What is known of a lens before the matches speak, as standard deviations.
+_GUESSED_FOCAL, _STATED_FOCAL = 0.4, 0.12  # Of its logarithm. EXIF ignores crops and digital zoom.
+_ZOOMING = 0.25  # Between photos that turn out not to share a lens.
+_BEND = 0.04  # Cameras correct most of their distortion.
+_SHIFT = 0.008  # Of the principal point, in long sides.
+_LEAST_BEND = 1.5  # Pixels, in the corners.
+
+
+@dataclass(frozen=True, eq=False)
+class Cameras:
+    sizes: Float[np.ndarray, "photos 2"]
+    lens_of: Int[np.ndarray, " photos"]
+    lenses: Float[np.ndarray, "lenses 4"]
+    """The logarithm of the focal length, the radial distortion, and the principal point's shift, in long sides."""
+    expected: Float[np.ndarray, "lenses 4"]
+    leeway: Float[np.ndarray, "lenses 4"]
+    """`expected` and `leeway` are the mean and standard deviation of the prior on `lenses`."""
+    rotations: Float[np.ndarray, "photos 3 3"]
+    """World to camera."""
+    positions: Float[np.ndarray, "photos 3"]
+    placed: Bool[np.ndarray, " photos"]
+
+    @staticmethod
+    def unplaced(frames: Sequence[Frame]) -> "Cameras":
+        """Photos of one shape and stated focal length share a lens, whichever way up they are."""
+        sizes = np.array([(frame.width, frame.height) for frame in frames], float)
+        kinds = [(*sorted(sizes[i]), frame.focal or 0) for i, frame in enumerate(frames)]
+        distinct, lens_of = np.unique(kinds, axis=0, return_inverse=True)
+        stated = distinct[:, 2]
+        expected = np.array([(np.log(focal or USUAL_FOCAL), 0, 0, 0) for focal in stated])
+        leeway = np.array([(_STATED_FOCAL if focal else _GUESSED_FOCAL, _BEND, _SHIFT, _SHIFT) for focal in stated])
+        rotations, positions = np.tile(np.eye(3), (len(frames), 1, 1)), np.zeros((len(frames), 3))
+        return Cameras(sizes, lens_of, expected, expected, leeway, rotations, positions, np.zeros(len(frames), bool))
+
+    @property
+    def focals(self) -> Float[np.ndarray, " photos"]:
+        """In pixels."""
+        return np.exp(self.lenses[self.lens_of, 0]) * self.sizes.max(1)
+
+    @property
+    def centres(self) -> Float[np.ndarray, "photos 2"]:
+        """The principal points."""
+        return self.sizes / 2 + self.lenses[self.lens_of, 2:] * self.sizes.max(1, keepdims=True)
+
+    @property
+    def bends(self) -> Float[np.ndarray, " photos"]:
+        return self.lenses[self.lens_of, 1]
+
+    def zoomed(self, deviations: float) -> "Cameras":
+        """With the focal lengths this many of the prior's standard deviations longer."""
+        return replace(self, lenses=self.lenses + self.leeway * [deviations, 0, 0, 0])
+
+    def separated(self) -> "Cameras":
+        """With a focal length of its own for each photo."""
+        lenses = self.lenses[self.lens_of]
+        leeway = np.tile([_ZOOMING, _BEND / 2, _SHIFT / 2, _SHIFT / 2], (len(lenses), 1))
+        return replace(
+            self, lens_of=np.arange(len(lenses)), lenses=lenses, expected=lenses * [1, 0, 0, 0], leeway=leeway
+        )
+
+    def unbent(self) -> "Cameras":
+        """With the lenses held straight whose distortion moves no pixel far. Undoing it would blur the photos."""
+        reach = np.zeros(len(self.lenses))
+        reach[self.lens_of] = np.abs(self.bends) * np.linalg.norm(self.sizes / 2, axis=1) ** 3 / self.focals**2
+        held = (reach < _LEAST_BEND)[:, None] & (np.arange(4) == 1)
+        return replace(self, lenses=self.lenses * ~held, leeway=np.where(held, 1e-9, self.leeway))
+
+    def with_pose(self, photo: int, rotation: Float[np.ndarray, "3 3"], position: Float[np.ndarray, "3"]) -> "Cameras":
+        rotations, positions, placed = self.rotations.copy(), self.positions.copy(), self.placed.copy()
+        rotations[photo], positions[photo], placed[photo] = rotation, position, True
+        return replace(self, rotations=rotations, positions=positions, placed=placed)
+
+    def without(self, photos: Sequence[int]) -> "Cameras":
+        return replace(self, placed=self.placed & ~np.isin(np.arange(len(self.placed)), photos))
+
+    def straightened(
+        self, photos: Int[np.ndarray, " n"] | int, pixels: Float[np.ndarray, "n 2"]
+    ) -> Float[np.ndarray, "n 2"]:
+        """Where the pixels' rays cross the plane at depth 1."""
+        return straightened((pixels - self.centres[photos]) / self.focals[photos, None], self.bends[photos])
+
+    def rays(self, photos: Int[np.ndarray, " n"], pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 3"]:
+        """Unit directions in the world."""
+        return np.einsum("nij,ni->nj", self.rotations[photos], unit(homogenise(self.straightened(photos, pixels))))
+
+
+def straightened(bent: Float[np.ndarray, "n 2"], bend: Float[np.ndarray, " n"] | float) -> Float[np.ndarray, "n 2"]:
+    """Undo radial distortion, by fixed-point iteration."""
+    squared, shrink = (bent**2).sum(-1), np.ones(len(bent))
+    for _ in range(6):
+        shrink = 1 / (1 + bend * squared * shrink**2).clip(0.5, 2)
+    return bent * shrink[:, None]
+
+
+def unit(vectors: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3"]:
+    return vectors / np.sqrt(dot(vectors, vectors) + 1e-300)[..., None]
+
+
+def dot(first: Float[np.ndarray, "*batch 3"], second: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch"]:
+    return np.einsum("...i,...i->...", first, second)
+
+
+def misfit(
+    first: Float[np.ndarray, "n 3"], second: Float[np.ndarray, "n 3"], baseline: Float[np.ndarray, "*n 3"]
+) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+    """By what angle two unit rays fail to meet in front of their cameras, and their parallax, in radians.
+
+    `baseline` leads from the first camera to the second. The angle is signed, for least squares.
+    """
+    baseline = np.broadcast_to(unit(baseline), first.shape)
+    along_first, along_second = dot(baseline, first), dot(baseline, second)
+    sideways = dot(np.cross(baseline, first), second) / np.sqrt((2 - along_first**2 - along_second**2).clip(1e-12))
+    parallax = np.arccos(along_second.clip(-1, 1)) - np.arccos(along_first.clip(-1, 1))
+    cosine = dot(first, second)
+    # Rays that part, or that leave on opposite sides of the baseline, come closest to meeting at infinity.
+    meet = (parallax > 0) & (cosine > along_first * along_second)
+    apart = np.sqrt((1 - cosine).clip(0))
+    return np.where(meet, sideways, np.copysign(apart, sideways)), parallax * meet
