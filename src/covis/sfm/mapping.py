@@ -115,7 +115,7 @@ def converged(model: Reconstruction) -> Reconstruction:
         model = closed if closed and closed.merit > model.merit else model
     for _ in range(4):
         before, model = model, settle(table, with_hinges_scaled(model.cameras, model.adjusted.tracks), 30) or model
-        if model.merit < 1.01 * before.merit:
+        if model.merit < 1.01 * before.merit and np.allclose(model.cameras.focals, before.cameras.focals, rtol=0.02):
             break
     return model
 
