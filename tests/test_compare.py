@@ -181,6 +181,13 @@ def test_sequences_are_named_alike_however_they_are_stored(tmp_path):
     assert list(find_sequences(tmp_path / "posed")) == ["sequence"]
 
 
+def test_without_pycolmap_sed_is_left_out_aloud(root, monkeypatch, caplog):
+    monkeypatch.setattr("covis.evaluation.colmap_sift.find_spec", lambda name: None)
+    write_colmap(root / "clean" / "a" / "sparse", {f"{i}.png": c for i, c in enumerate(cameras())})
+    assert not any(method.epipolar for method in compare(root).methods)
+    assert "SED and TSED are left out" in caplog.text
+
+
 def test_cameras_give_sed_and_real_footage_the_floor_and_quality(root, tmp_path, scored):
     for name, start in (("a", 0.0), ("b", 0.5)):
         write_colmap(root / "clean" / name / "sparse", {f"{i}.png": c for i, c in enumerate(cameras(start))})

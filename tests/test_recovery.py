@@ -205,7 +205,7 @@ def test_tracks_cross_a_tiled_floor_and_key_frames_are_added_where_they_run_out(
 
 def test_tracked_frames_are_not_matched_with_look_alikes():
     frames = [covis.as_frame("frame", photograph(camera)[0]) for camera in CAMERAS]
-    graph = MatchGraph(frames, {(0, 1): np.empty((0, 2, 2))})
+    graph = MatchGraph(frames, dict.fromkeys([(0, 1), (1, 2), (2, 3)], np.empty((0, 2, 2))))
     graph.match_likely_pairs(SiftMatcher())
     assert sorted(graph.links) == [(0, 1), (1, 2), (2, 3)] and graph.postponed == [(0, 2), (0, 3), (1, 3)]
 

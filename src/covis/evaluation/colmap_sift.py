@@ -18,6 +18,10 @@ Descriptors = UInt8[np.ndarray, "keypoints 128"]
 _idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
 
+def has_pycolmap() -> bool:
+    return find_spec("pycolmap") is not None
+
+
 def colmap_sift(grey: UInt8[np.ndarray, "height width"]) -> tuple[Float[np.ndarray, "keypoints 2"], Descriptors]:
     """Positions and descriptors. Calls on several threads get a process each, and later calls use those again."""
     try:
@@ -37,11 +41,6 @@ def colmap_sift(grey: UInt8[np.ndarray, "height width"]) -> tuple[Float[np.ndarr
 
 
 def _start() -> subprocess.Popen[bytes]:
-    if find_spec("pycolmap") is None:
-        raise CovisError(
-            "SED needs pycolmap, which has wheels only for x86-64 Linux and Windows, and for macOS 14 or later on "
-            "Apple silicon: install it, or pass --no-sed"
-        )
     line = [sys.executable, "-P", str(Path(__file__).with_name("colmap_child.py"))]
     paths = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     return subprocess.Popen(

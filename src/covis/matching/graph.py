@@ -27,7 +27,8 @@ _PAIRS_A_PHOTO = 3.5  # With no more pairs than this, as eight photos have, all 
 _PARTNERS = 6  # Of many photos, each is matched in full with this many.
 _ROUNDNESS = 0.04  # About the least ratio of the gradients' two eigenvalues, as Harris's k is.
 _IGNORED, _ON_EDGE, _ON_CORNER = 0, 2, 3
-_GLANCED_PARTNERS = 12
+_GLANCED_PARTNERS = 12  # And a strong matcher glances at this many.
+_MOSTLY = 0.7  # With tracks across this share of their steps, frames are a video and not a run of photos.
 _FEW_PHOTOS = 4  # These need every link that they can get.
 _FEEBLE = 30  # Repeated patterns alone give links this strong.
 _CLOSE_LOOKS = 3  # Pairs for each photo, or each doubted group, that a strong matcher is run on at a time.
@@ -47,7 +48,7 @@ class MatchGraph:
         self._done: set[tuple[str, Pair]] = set()
         self.links |= {pair: self._joined(pair, found) for pair, found in tracks.items()}
         self._pairs = list(combinations(range(len(frames)), 2))
-        self._chained = set(tracks)
+        self._tracked = set(tracks)
         self._chain = np.arange(len(frames))
         self.postponed: list[Pair] = []
         """The pairs that wait for `close_loops`."""
@@ -63,22 +64,21 @@ class MatchGraph:
 
     def match_likely_pairs(self, matcher: Matcher) -> None:
         """Each photo with the next, and with those that a glance finds most like it."""
-        if self._chained:
-            # Blur can lose the tracks for a moment.
-            steps = list(pairwise(range(len(self.frames))))
+        steps = list(pairwise(range(len(self.frames))))
+        if len(self._tracked.intersection(steps)) > _MOSTLY * len(steps):
             self._match(matcher, matcher.match, steps, f"Matching with {matcher.name}")
-            self._chained |= {pair for pair in steps if self._strength(pair) >= _FEEBLE}
-            self._chain = connected_components(self._table(dict.fromkeys(self._chained, 1)))[1]
-            apart = [(i, j) for i, j in self._pairs if self._chain[i] == self._chain[j] and j > i + 1]
-            self.postponed = [pair for pair in apart if pair not in self._chained]
-            self._pairs = sorted(set(self._pairs) - set(self.postponed))
+            # Blur can lose the tracks for a moment.
+            chained = self._tracked | {pair for pair in steps if self._strength(pair) >= _FEEBLE}
+            self._chain = connected_components(self._table(dict.fromkeys(chained, 1)))[1]
+            within = {(i, j) for i, j in self._pairs if self._chain[i] == self._chain[j] and j > i + 1}
+            self.postponed = sorted(within - chained)
+            self._pairs = sorted(set(self._pairs).difference(self.postponed))
         pairs = self._pairs
         self._describe(matcher, pairs)
         if len(pairs) > _PAIRS_A_PHOTO * len(self.frames):
             glances = threaded_map(lambda pair: len(matcher.glance(*self._both(matcher, pair))), pairs)
-            pairs = self._best_pairs(
-                dict(zip(pairs, track(glances, "Pairing photos", len(pairs)), strict=True)), _PARTNERS
-            )
+            counts = list(track(glances, "Pairing photos", len(pairs)))
+            pairs = self._best_pairs(dict(zip(pairs, counts, strict=True)), _PARTNERS)
         self._match(matcher, matcher.match, pairs, f"Matching with {matcher.name}")
 
     def strengthen(self, matcher: Matcher, doubted: Iterable[Sequence[int]] = ()) -> bool:

@@ -55,9 +55,10 @@ def weaknesses(model: Reconstruction, rivals: Sequence[Reconstruction], frames: 
     for cut in cuts(model):
         both = " and ".join(frames[index].name for index in cut.pair)
         turn = max((_disagreement(model.cameras, rival.cameras)[cut.pair] for rival in close), default=0)
-        if cut.support < LEAST_COVER - CHANCE / 2:
+        is_open = doubts[cut.pair] > _MOST_DOUBT
+        if cut.support < (2 * LEAST_COVER if is_open else LEAST_COVER - CHANCE / 2):
             fault = f"{both} share too little"
-        elif doubts[cut.pair] > _MOST_DOUBT:
+        elif is_open:
             fault = f"the matches leave the angle between {both} open by {2 * doubts[cut.pair]:.0f}°"
         elif turn > _DIFFERENT:
             fault = f"the matches join {both} about as well in another way, {turn:.0f}° from this one"

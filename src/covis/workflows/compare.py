@@ -12,6 +12,7 @@ from covis.consistency.results import PairScore, SequenceScore
 from covis.data.methods import given_cameras
 from covis.evaluation import distributed
 from covis.evaluation.cache import Cache, default_folder, digest
+from covis.evaluation.colmap_sift import has_pycolmap
 from covis.evaluation.measures import choose_measures
 from covis.evaluation.ranking import CompareResult, MethodScore
 from covis.options import CompareOptions
@@ -38,6 +39,9 @@ def compare(options: CompareOptions) -> CompareResult | None:
         raise CovisError("image quality is measured against real footage: give some with --real")
     if cameras and not cameras.exists():
         raise CovisError(f"{cameras} does not exist")
+    if o.sed and not has_pycolmap():
+        say(["SED and TSED are left out: they need pycolmap, which is not installed. Some systems have no wheels."])
+        o = replace(o, sed=False)
     cache = Cache(kept or (out / "cache" if out else default_folder()))
     selection = Selection(root, real, [cache.folder, *filter(None, [out])])
     given = given_cameras(cameras, selection.shared) if cameras else {}
