@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from covis.geometry.frame import Frame
 from covis.matching.keypoints import Keypoints, Matches, grey_of, mutual_matches, mutual_matches_by_ratio, turn_in_cell
 from covis.networks.lightglue import load_aliked, load_lightglue
+from covis.runtime.device import workers_for
 
 Description = TypeVar("Description")
 
@@ -72,7 +73,8 @@ class LearnedMatcher:
     _LEAST_SIDE = 640  # Smaller photos are enlarged: they give too few keypoints.
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        # Pairs are matched on several threads, which not every device bears.
+        self._device = device = device if workers_for(device) else torch.device("cpu")
         self._aliked = load_aliked(2 * self._KEYPOINTS, self._LEAST_SCORE).to(device)
         self._lightglue = load_lightglue().to(device)
 
