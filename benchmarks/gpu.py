@@ -24,6 +24,7 @@ from wall import camera, scene
 import covis
 from covis.networks.dino import Dino
 from covis.quality.ssim import photometric_loss
+from covis.runtime.device import choose_device
 from covis.splatting.raster.cuda import splatting_device
 
 TESTS = Path(__file__).parents[1] / "tests"
@@ -139,7 +140,8 @@ def main(parts: tuple[Part, ...] = get_args(Part), posed: Path | None = None) ->
         parts: What to run.
         posed: A posed scene to train on, with the 3-view split, in place of the synthetic one.
     """
-    splatting_device("cuda")  # Builds gsplat, or says why it cannot.
+    choose = choose_device if set(parts) <= {"scoring", "generating"} else splatting_device
+    choose("cuda")  # Builds gsplat if it is needed, or says what cannot work.
     print(f"{torch.cuda.get_device_name()}; {torch.get_num_threads()} CPU threads; torch {torch.__version__}")
     tests = [sys.executable, "-m", "pytest", "-q", "-o", "addopts=-ra", str(TESTS / "test_cuda.py")]
     status = subprocess.call(tests) if "tests" in parts else 0

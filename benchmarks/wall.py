@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import torch
 
 import covis
 from covis.splatting.init.points import round_gaussians
