@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import cv2
 import numpy as np
 import torch
 
@@ -26,6 +27,7 @@ from covis.workflows.splat_frames import SplatFrames
 # A camera that is wrong by a degree or two leaves little depth that another view agrees with. So does a right one that
 # is far from the rest, so a photo's share of confirmed texture is also held against the others'.
 _ENOUGH_CONFIRMED, _OF_TYPICAL, _LEAST_CONFIRMED = 0.1, 0.15, 0.005
+_NEAR = 0.015  # To a match, in long sides.
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def confirmed(source: SplatFrames, recovery: Recovery, size: int, stereo: Stereo
     """Without the training photos whose depth no other confirms; and the depth of the rest, within `size`."""
     training, views, matches = _training(source, recovery, size)
     depths = posed_depths(stereo, views, matches)
-    shares = _unconfirmed(views, depths)
+    shares = _unconfirmed(views, depths, matches)
     if not shares:
         return recovery, depths
     reasons = {training[place]: f"dense stereo confirms only {share:.1%} of it" for place, share in shares.items()}
@@ -125,11 +127,17 @@ def _checked(training: list[View], test: list[View]) -> Placed:
     return Placed([training[index] for index in kept], test, unplaced, matches=among(matches, kept))
 
 
-def _unconfirmed(views: Sequence[View], depths: Sequence[DepthMap]) -> dict[int, float]:
-    """The views of whose texture too little has a depth, and their shares."""
-    shares = [
-        BuiltinStereo().encode(view.frame).share_of_texture(np.isfinite(found.depth))
-        for view, found in zip(views, depths, strict=True)
-    ]
+def _unconfirmed(views: Sequence[View], depths: Sequence[DepthMap], matches: PairMatches | None) -> dict[int, float]:
+    """The views in which too little of the texture round the matches has a depth, and their shares. The rest of a
+    photo may show what no other does."""
+    shares = []
+    for index, (view, found) in enumerate(zip(views, depths, strict=True)):
+        near = np.full(found.depth.shape, matches is None, np.uint8)
+        own = [both[:, pair.index(index)] for pair, both in (matches or {}).items() if index in pair]
+        for pixel in np.concatenate([np.empty((0, 2)), *own]).astype(int).tolist():
+            cv2.circle(near, pixel, round(_NEAR * max(near.shape)), 1, -1)
+        prepared = BuiltinStereo().encode(view.frame)
+        confirmed, possible = (prepared.share_of_texture(near * part) for part in (np.isfinite(found.depth), 1))
+        shares.append(confirmed / max(possible, 1e-9))
     least = np.clip(_OF_TYPICAL * np.median(shares), _LEAST_CONFIRMED, _ENOUGH_CONFIRMED)
     return {index: share for index, share in enumerate(shares) if share < least}
