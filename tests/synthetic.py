@@ -9,7 +9,9 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from covis.formats.cameras.colmap import write_colmap
-from covis.geometry.camera import Camera, pixel_centres
+from covis.geometry.camera import Camera, inside, pixel_centres
+from covis.geometry.epipolar import PlaneParallax
+from covis.geometry.sampling import sample
 
 
 def camera_at(x=0.0, y=0.0, z=0.0, yaw=0.0, roll=0.0, zoom=1.0, size=(256, 192)):
@@ -52,6 +54,21 @@ def photograph(camera, card=True, wall=True):
     return cv2.resize(image, (camera.width, camera.height), interpolation=cv2.INTER_AREA), depth[::2, ::2].astype(
         np.float32
     )
+
+
+def truth_between(cameras, depths):
+    """Where the first view's pixels lie in the second, and which of them it sees."""
+    there, z = cameras[1].project(cameras[0].unproject(pixel_centres(*depths[0].shape), depths[0]))
+    return there, inside(there, *depths[1].shape) & (np.abs(sample(depths[1], there, nearest=True) / z - 1) < 0.03)
+
+
+def sparse_matches(cameras, depths, count=40, wrong=0):
+    """A few true matches, as a stronger matcher would give them. The first `wrong` slide along their epipolar lines."""
+    random = np.random.default_rng(0)
+    chosen = random.choice(np.flatnonzero(truth_between(cameras, depths)[1]), count, replace=False)
+    pixels, rho = pixel_centres(*depths[0].shape).reshape(-1, 2)[chosen].astype(float), 1 / depths[0].ravel()[chosen]
+    rho[:wrong] *= random.uniform(0.7, 1.3, wrong)
+    return {(0, 1): np.stack([pixels, PlaneParallax.between(*cameras).warp(pixels, rho)], axis=1)}
 
 
 def walk(count, step=0.12):

@@ -6,10 +6,9 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from synthetic import camera_at, circling, photograph
+from synthetic import camera_at, circling, photograph, sparse_matches, truth_between
 
-from covis.geometry.camera import inside, pixel_centres
-from covis.geometry.epipolar import PlaneParallax
+from covis.geometry.camera import pixel_centres
 from covis.geometry.frame import as_frame
 from covis.geometry.sampling import sample
 from covis.runtime.errors import CovisError
@@ -23,21 +22,6 @@ stereo = BuiltinStereo()
 
 def encode(image):
     return stereo.encode(as_frame("view", image))
-
-
-def truth_between(cameras, depths):
-    """Where the first view's pixels lie in the second, and which of them it sees."""
-    there, z = cameras[1].project(cameras[0].unproject(pixel_centres(*depths[0].shape), depths[0]))
-    return there, inside(there, *depths[1].shape) & (np.abs(sample(depths[1], there, nearest=True) / z - 1) < 0.03)
-
-
-def sparse_matches(cameras, depths, count=40, wrong=0):
-    """A few true matches, as a stronger matcher would give them. The first `wrong` slide along their epipolar lines."""
-    random = np.random.default_rng(0)
-    chosen = random.choice(np.flatnonzero(truth_between(cameras, depths)[1]), count, replace=False)
-    pixels, rho = pixel_centres(*depths[0].shape).reshape(-1, 2)[chosen].astype(float), 1 / depths[0].ravel()[chosen]
-    rho[:wrong] *= random.uniform(0.7, 1.3, wrong)
-    return {(0, 1): np.stack([pixels, PlaneParallax.between(*cameras).warp(pixels, rho)], axis=1)}
 
 
 def test_depth_maps_and_covisibility_from_known_cameras():
@@ -134,3 +118,12 @@ def test_patches_lie_where_they_truly_do_although_the_camera_is_off():
     errors = patches.positions - sample(truth.astype(np.float32), patches.pixels[patches.point, None])[:, 0]
     assert len(errors) > 200
     assert np.median(np.linalg.norm(errors, axis=1)) < 0.15
+
+
+def test_a_burnt_out_sky_gets_no_depth():
+    cameras = [camera_at(), camera_at(x=0.4)]
+    images, depths = zip(*map(photograph, cameras), strict=True)
+    for image in images:
+        image[:40] = 255
+    found = stereo.depths([encode(image) for image in images], cameras, sparse_matches(cameras, depths))[0].depth
+    assert np.isnan(found[:20]).all() and np.isfinite(found[40:]).mean() > 0.7

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
+BEST_PRECISION = 0.1
+"""Of a patch's position, in pixels. No lens follows its model more closely."""
+
 
 @dataclass(frozen=True)
 class Patches:

@@ -44,10 +44,17 @@ def residuals(cameras: Cameras, tracks: Tracks) -> Float[np.ndarray, "observatio
     return _project(cameras, tracks)[-1]
 
 
-def adjust(cameras: Cameras, tracks: Tracks, steps: int, least_noise: float = _LEAST_NOISE) -> Adjusted:
+def adjust(
+    cameras: Cameras,
+    tracks: Tracks,
+    steps: int,
+    least_noise: float = _LEAST_NOISE,
+    whitening: Float[np.ndarray, "observations 2 2"] | None = None,
+) -> Adjusted:
     """At most `steps` of Levenberg-Marquardt, with the points eliminated by the Schur complement.
 
-    Keypoints are taken to be no more precise than `least_noise` pixels, which lets far-off ones pull.
+    Keypoints are taken to be no more precise than `least_noise` pixels, which lets far-off ones pull. `whitening`
+    turns each observation's error into standard deviations, where they are known, and the noise is then 1.
     """
     count, points = len(cameras.placed), len(tracks.nearness)
     size = _POSE * count + cameras.lenses.size
@@ -62,6 +69,9 @@ def adjust(cameras: Cameras, tracks: Tracks, steps: int, least_noise: float = _L
     starts = np.concatenate([[0], np.cumsum(tracks.lengths)])
     width = _POSE + _LENS
 
+    def whitened(values: np.ndarray) -> np.ndarray:
+        return values if whitening is None else (whitening @ np.atleast_3d(values)).reshape(values.shape)
+
     def cost(cameras: Cameras, errors: np.ndarray) -> float:
         data = np.log1p((errors**2).sum(1) / scale**2).sum() * (scale / (_CORRELATION * noise)) ** 2
         return data + (((cameras.lenses - cameras.expected) / cameras.leeway) ** 2).sum()
@@ -69,7 +79,10 @@ def adjust(cameras: Cameras, tracks: Tracks, steps: int, least_noise: float = _L
     damping, information, noise = 1e-4, np.diag(prior), least_noise
     for step in range(steps):
         errors, by_camera, by_place, axes = _linearise(cameras, tracks)
-        if step < 2:
+        errors, by_camera, by_place = map(whitened, (errors, by_camera, by_place))
+        if whitening is not None:
+            noise, scale = 1, _ROBUST_SCALE
+        elif step < 2:
             # Each point absorbs three of its residuals.
             freedom = max(1 - 1.5 * points / len(each), 0.25)
             noise = max(float(np.median(np.linalg.norm(errors, axis=1))) / np.sqrt(freedom), least_noise)
@@ -110,7 +123,7 @@ def adjust(cameras: Cameras, tracks: Tracks, steps: int, least_noise: float = _L
                     nearness=tracks.nearness + moves[:, 2],
                 ),
             )
-            if (after := cost(moved[0], residuals(*moved))) < before:
+            if (after := cost(moved[0], whitened(residuals(*moved)))) < before:
                 (cameras, tracks), damping = moved, damping / 10
                 break
             damping = max(damping * 30, 1e-6)

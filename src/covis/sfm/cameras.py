@@ -86,6 +86,13 @@ class Cameras:
     def without(self, photos: Sequence[int]) -> "Cameras":
         return replace(self, placed=self.placed & ~np.isin(np.arange(len(self.placed)), photos))
 
+    def disagreement(self, other: "Cameras") -> Float[np.ndarray, "photos photos"]:
+        """In the rotation between each two photos, in degrees. Zero unless both place both."""
+        worlds = self.rotations.swapaxes(1, 2) @ other.rotations
+        cosines = (np.einsum("iab,jab->ij", worlds, worlds) - 1) / 2
+        both = self.placed & other.placed
+        return np.degrees(np.arccos(cosines.clip(-1, 1))) * np.outer(both, both)
+
     def straightened(
         self, photos: Int[np.ndarray, " n"] | int, pixels: Float[np.ndarray, "n 2"]
     ) -> Float[np.ndarray, "n 2"]:

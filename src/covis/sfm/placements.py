@@ -1,5 +1,6 @@
 """What camera recovery finds."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from covis.formats.cameras.entry import CameraEntry
 from covis.geometry.arrays import Points, Vector
 from covis.geometry.camera import Camera
 from covis.geometry.distortion import Distortion
+from covis.geometry.view import View
+from covis.matching.keypoints import Matches, Pair, among
 from covis.sfm.cameras import Cameras, straightened, unit
 
 _DISTANCE = 4.0
@@ -30,6 +33,10 @@ class Lens:
     def centre(self) -> Float[np.ndarray, "2"]:
         return np.array([self.width / 2 + self.shift_x, self.height / 2 + self.shift_y])
 
+    @property
+    def distortion(self) -> Distortion:
+        return Distortion(radial=(self.bend,))
+
     def straightened(self, pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
         """Where the pixels' rays cross the plane at depth 1."""
         return straightened((pixels - self.centre) / self.focal, self.bend)
@@ -47,7 +54,7 @@ class Placement:
         return Camera(lens.width, lens.height, lens.focal, lens.focal, x, y, self.world_to_camera)
 
     def entry(self) -> CameraEntry:
-        return CameraEntry(None, self.camera, Distortion(radial=(self.lens.bend,)))
+        return CameraEntry(None, self.camera, self.lens.distortion)
 
 
 Placements = dict[int, Placement]
@@ -62,6 +69,19 @@ def placements_of(cameras: Cameras) -> Placements:
         photo: Placement(Lens(*sizes[photo], *lenses[photo]), _pose(cameras.rotations[photo], cameras.positions[photo]))
         for photo in np.flatnonzero(cameras.placed).tolist()
     }
+
+
+def pinhole_matches(
+    matches: Mapping[Pair, Matches], placements: Placements, photos: Sequence[int], views: Sequence[View]
+) -> dict[Pair, Matches]:
+    """The matches between `photos`, numbered by their place there, in the pixels of their undistorted `views`."""
+
+    def moved(pixels: Float[np.ndarray, "n 2"], place: int) -> Float[np.ndarray, "n 2"]:
+        camera, lens = views[place].camera, placements[photos[place]].lens
+        return lens.straightened(pixels) * [camera.fx, camera.fy] + [camera.cx, camera.cy]
+
+    pairs = among(matches, photos).items()
+    return {(i, j): np.stack([moved(m[:, 0], i), moved(m[:, 1], j)], axis=1) for (i, j), m in pairs}
 
 
 def upright(placements: Placements, points: Points) -> Placements:

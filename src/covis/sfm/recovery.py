@@ -14,6 +14,7 @@ from covis.matching.links import CHANCE
 from covis.matching.matchers import Matcher, SiftMatcher
 from covis.matching.turning import moving_subject, only_turns
 from covis.runtime.errors import CovisError
+from covis.sfm.bundle import Adjusted
 from covis.sfm.cameras import Cameras
 from covis.sfm.cuts import rejoined
 from covis.sfm.loops import with_loops_closed
@@ -25,6 +26,8 @@ from covis.sfm.verdict import Weakness, unplaced_reasons, weaknesses
 ADVICE = "Take more photos, in smaller steps round the scene, or give their cameras"
 DenseDepths = Callable[[Sequence[View], Mapping[Pair, Matches]], Sequence[Plane]]
 """From posed views and their matches to each one's camera z, which is NaN where it is not known."""
+Refine = Callable[[Adjusted, Sequence[Frame], Mapping[Pair, Matches]], Adjusted | None]
+"""From the cameras, the photos and their matches to better cameras, if there are any."""
 
 _ROUNDS = 2  # Of matching harder where the verdict points.
 _EFFORT, _MOST_STARTS = 30, 5  # Photos placed over all the starts, so that few photos get many starts.
@@ -61,6 +64,7 @@ def recover_poses(
     stronger: Callable[[], Matcher | None] = lambda: None,
     tracks: Mapping[Pair, Matches] = {},
     depths: DenseDepths | None = None,
+    refine: Refine | None = None,
 ) -> Recovery:
     """Place the largest group of photos that can be trusted, and refuse if there is none.
 
@@ -69,6 +73,7 @@ def recover_poses(
         stronger: Gives the matcher for what SIFT leaves in doubt, or None. It is called at most once.
         tracks: Corners that were tracked from one frame of a video to another, in the frames' pixels.
         depths: For a photo whose matches have no sparse points near them.
+        refine: The last step, once the cameras are trusted.
     """
     graph = MatchGraph(frames, tracks)
     graph.match_likely_pairs(SiftMatcher())
@@ -90,9 +95,9 @@ def recover_poses(
     if np.quantile(model.adjusted.tracks.parallax(model.cameras), 0.9) < _LEAST_PARALLAX:
         raise CovisError("the photos show no depth: the camera hardly moves between them. It must move, not only turn")
     model = with_loops_closed(model, graph)
-    model = settle(model.table, model.cameras.unbent(), 10, fine=True) or model
-    points = model.adjusted.tracks
-    placements = upright(placements_of(model.cameras), points.xyz[points.nearness > 0])
+    final = refine(model.adjusted, graph.frames, graph.matches) if refine else None
+    final = final or (settle(model.table, model.cameras.unbent(), 10, fine=True) or model).adjusted
+    placements = upright(placements_of(final.cameras), final.tracks.xyz[final.tracks.nearness > 0])
     return Recovery(placements, left_out, graph.matches, subject, not weak)
 
 

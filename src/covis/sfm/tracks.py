@@ -1,7 +1,7 @@
 """Tracks and their points. They are derived afresh from the cameras, so a match once refused can come back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -134,6 +134,11 @@ class Tracks:
         point = (np.cumsum(points) - 1)[self.point[kept]]
         seen = point, self.keypoint[kept], self.photo[kept], self.pixels[kept]
         return Tracks(self.origins[points], self.directions[points], self.nearness[points], *seen)
+
+    def joined(self, other: "Tracks") -> "Tracks":
+        """With the other's points and observations after its own."""
+        other = replace(other, point=other.point + len(self.nearness))
+        return Tracks(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(Tracks)))
 
     def spread(self, cameras: Cameras, count: int) -> "Tracks":
         """The points that each photo would keep if it kept `count`: its regions take turns, longest first."""

@@ -14,7 +14,6 @@ from covis.matching.keypoints import Pair
 from covis.matching.links import CHANCE, TOLERANCE
 from covis.runtime.errors import listed
 from covis.sfm.bundle import adjust
-from covis.sfm.cameras import Cameras
 from covis.sfm.cuts import Cut, cuts
 from covis.sfm.mapping import LEAST_COVER, Reconstruction
 from covis.sfm.tracks import Correspondences
@@ -54,7 +53,7 @@ def weaknesses(model: Reconstruction, rivals: Sequence[Reconstruction], frames: 
     found = []
     for cut in cuts(model):
         both = " and ".join(frames[index].name for index in cut.pair)
-        turn = max((_disagreement(model.cameras, rival.cameras)[cut.pair] for rival in close), default=0)
+        turn = max((model.cameras.disagreement(rival.cameras)[cut.pair] for rival in close), default=0)
         is_open = doubts[cut.pair] > _MOST_DOUBT
         if cut.support < (2 * LEAST_COVER if is_open else LEAST_COVER - CHANCE / 2):
             fault = f"{both} share too little"
@@ -85,7 +84,7 @@ def held_back_doubts(model: Reconstruction) -> Float[np.ndarray, "photos photos"
     regions = (tracks.pixels[first] * _REGIONS / cameras.sizes.max(1)[tracks.photo[first], None]).astype(int)
     folds = ((regions @ [1, 2] + tracks.photo[first]) % _FOLDS)[tracks.point]
     rests = [tracks.only(folds != fold) for fold in range(_FOLDS)]
-    moves = [_disagreement(cameras, adjust(cameras, rest, 4).cameras) for rest in rests if len(rest.nearness)]
+    moves = [cameras.disagreement(adjust(cameras, rest, 4).cameras) for rest in rests if len(rest.nearness)]
     return np.sqrt(np.square(moves).sum(0) * (_FOLDS - 1) / _FOLDS)
 
 
@@ -116,14 +115,6 @@ def _precision(model: Reconstruction, cut: Cut) -> float:
 
 def _obstruction(model: Reconstruction, cut: Cut, frames: Sequence[Frame]) -> float:
     return obstruction(model.cameras, model.adjusted.tracks, cut.side, cut.pair, frames)
-
-
-def _disagreement(first: Cameras, second: Cameras) -> Float[np.ndarray, "photos photos"]:
-    """In the rotation between each two photos, in degrees. Zero unless both place both."""
-    worlds = first.rotations.swapaxes(1, 2) @ second.rotations
-    cosines = (np.einsum("iab,jab->ij", worlds, worlds) - 1) / 2
-    both = first.placed & second.placed
-    return np.degrees(np.arccos(cosines.clip(-1, 1))) * np.outer(both, both)
 
 
 def _is_close(model: Reconstruction, rival: Reconstruction) -> bool:

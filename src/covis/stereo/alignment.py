@@ -14,11 +14,15 @@ from covis.geometry.arrays import Mask, Plane
 from covis.geometry.camera import Camera, inside, pixel_centres
 from covis.geometry.epipolar import PlaneParallax
 from covis.geometry.sampling import sample
-from covis.matching.patches import Patches
+from covis.geometry.view import View
+from covis.matching.patches import BEST_PRECISION, Patches
 from covis.matching.prepared import PreparedFrame
 from covis.runtime.device import threaded_map
 from covis.runtime.progress import track
-from covis.stereo.interface import DepthMap
+from covis.stereo.builtin import BuiltinStereo
+from covis.stereo.interface import DepthMap, PairMatches
+from covis.stereo.multiview import estimate_depths
+from covis.stereo.posed_matches import match_views
 
 _SIDE = 11
 _BLUR = 0.7  # Against aliasing, where one view is nearer or more slanted.
@@ -30,9 +34,16 @@ _STEPS = 5
 _MAX_SHIFT = 3.0
 _MIN_CORRELATION = 0.85
 _INDEPENDENT = 0.1  # The share of a patch's pixels whose errors count as independent.
-_BEST_PRECISION = 0.1  # In pixels. No lens follows its model more closely.
 
 _OFFSETS = (pixel_centres(_SIDE, _SIDE) - _SIDE / 2).reshape(-1, 2)
+
+
+def find_patches(views: Sequence[View], matches: PairMatches) -> list[Patches]:
+    """Each view's patches, on the built-in stereo's rough depth. None at all if no two views' matches give any."""
+    prepared, cameras = [BuiltinStereo().encode(view.frame) for view in views], [view.camera for view in views]
+    if not any(match_views(prepared, cameras, matches)):
+        return []
+    return align_patches(prepared, cameras, estimate_depths(prepared, cameras, matches, rough=True))
 
 
 def align_patches(
@@ -134,7 +145,7 @@ def _align(
     kept &= (inside(moved, *other.shape) & sample(content, moved)).all(1)
     variance = (squares / (_INDEPENDENT * weights.sum(1)))[:, None, None]
     covariance = stretch @ (variance * np.linalg.inv(stiffness.astype(float))) @ stretch.swapaxes(1, 2)
-    covariance = np.where(kept[:, None, None], covariance, 0) + _BEST_PRECISION**2 * np.eye(2)
+    covariance = np.where(kept[:, None, None], covariance, 0) + BEST_PRECISION**2 * np.eye(2)
     return kept, centres + (stretch @ shifts[..., None])[..., 0], np.linalg.inv(np.linalg.cholesky(covariance))
 
 

@@ -54,7 +54,9 @@ _WITNESSES = 23
 _MAX_MISMATCH = 0.6
 _ROUND_TRIP = 1.5  # Pixels.
 _CREASE = 0.03  # Of ρ. Along a greater jump, windows straddle two surfaces.
-_SPECK = 100  # Pixels with texture. A smaller or plainer region may agree by chance.
+_AROUND, _BLANK = 5, (0.25 / 255) ** 2  # A burnt-out sky varies less than this, and matches at any depth.
+_CLEARANCE = 0.02  # Of the long side. Nearer to a surface, the coarsest windows take its depth for what lies behind.
+_SPECK, _COARSE_SPECK = 100, 60  # Pixels with texture. A smaller or plainer region may agree by chance.
 
 
 @dataclass(frozen=True)
@@ -100,25 +102,40 @@ def estimate_depths(
         )
     full = Level(views, cameras, {i: plan_view(views, cameras, matches, i) for i, found in enumerate(matches) if found})
     estimates: dict[int, Estimate] = {}
+    results = []
     for stage in track(_STAGES[:-1] if rough else _STAGES, "Searching for depth"):
         level = full.reduced(stage.reduction)
         estimates = _run_stage(stage, level, level.each(partial(_inherit, full, level, estimates)))
-
-    estimates = {index: replace(found, planes=despeckled(found.planes)) for index, found in estimates.items()}
+        results.append((level, {i: replace(found, planes=despeckled(found.planes)) for i, found in estimates.items()}))
 
     def check_view(index: int) -> DepthMap:
         shape, keypoints = views[index].shape, triangulate(cameras, index, matches[index])
         if index not in estimates:
             unseen = dict.fromkeys(nearest_views(cameras, index, _WITNESSES), np.zeros(shape, bool))
             return DepthMap(np.full(shape, np.nan, np.float32), unseen, keypoints)
-        seen_by = {
-            other: cv2.resize(seen.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
-            for other, seen in _cross_check(level, estimates, index).items()
-        }
-        depth = 1 / resized(estimates[index].planes, shape)[0]
-        return DepthMap(np.where(np.any(list(seen_by.values()), axis=0), depth, np.nan), seen_by, keypoints)
+        depth, seen_by = _confirmed(*results[-1], index, shape, _SPECK)
+        if not rough:
+            # Grass and foliage look alike from far apart only when blurred.
+            coarse, coarsely_seen = _confirmed(*results[0], index, shape, _COARSE_SPECK)
+            gaps = cv2.distanceTransform(np.isnan(depth).view(np.uint8), cv2.DIST_L2, 3)
+            taken = (gaps > _CLEARANCE * max(shape)) & views[index].mask
+            depth = np.where(taken, coarse, depth)
+            seen_by = {other: seen | (coarsely_seen[other] & taken) for other, seen in seen_by.items()}
+        return DepthMap(depth, seen_by, keypoints)
 
     return list(track(threaded_map(check_view, range(len(views))), "Checking depth", len(views)))
+
+
+def _confirmed(
+    level: Level, estimates: Mapping[int, Estimate], index: int, shape: tuple[int, int], speck: int
+) -> tuple[Plane, dict[int, Mask]]:
+    """A view's confirmed depth, and which views confirm it, enlarged to `shape`."""
+    seen_by = {
+        other: cv2.resize(seen.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+        for other, seen in _cross_check(level, estimates, index, speck).items()
+    }
+    depth = 1 / resized(estimates[index].planes, shape)[0]
+    return np.where(np.any(list(seen_by.values()), axis=0), depth, np.nan), seen_by
 
 
 def _inherit(full: Level, level: Level, coarser: Mapping[int, Estimate], index: int) -> Planes:
@@ -158,7 +175,7 @@ def _swept(level: Level, index: int) -> Planes:
     return tangent_to(sweep(level.views[index].texture, others, search.low, step, count, _SWEEP)[0])
 
 
-def _cross_check(level: Level, estimates: Mapping[int, Estimate], index: int) -> dict[int, Mask]:
+def _cross_check(level: Level, estimates: Mapping[int, Estimate], index: int, speck: int) -> dict[int, Mask]:
     """For each nearby view, the well-matched pixels that come back to themselves by way of its depth."""
     view, estimate = level.views[index], estimates[index]
     rho: Plane = estimate.planes[0]
@@ -174,5 +191,6 @@ def _cross_check(level: Level, estimates: Mapping[int, Estimate], index: int) ->
     sound = (
         view.mask & (cv2.blur(estimate.costs[1], (3, 3)) < _MAX_MISMATCH) & (creases(estimate.planes) < _CREASE * rho)
     )
-    confirmed = drop_specks(sound & np.any(list(seen_by.values()), axis=0), _SPECK, view.texture.strength)
+    sound &= cv2.blur(view.texture.variance, (_AROUND, _AROUND)) >= _BLANK
+    confirmed = drop_specks(sound & np.any(list(seen_by.values()), axis=0), speck, view.texture.strength)
     return {other: seen & confirmed for other, seen in seen_by.items()}

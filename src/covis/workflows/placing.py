@@ -15,7 +15,10 @@ from covis.matching.keypoints import among
 from covis.matching.matchers import MATCHING_SIDE
 from covis.runtime.errors import CovisError, listed
 from covis.sfm.checking import misplaced_views
+from covis.sfm.placements import pinhole_matches
 from covis.sfm.recovery import ADVICE, Recovery, recover_poses
+from covis.sfm.refinement import refined
+from covis.stereo.alignment import find_patches
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import DepthMap, PairMatches, Stereo, posed_depths
 from covis.stereo.posed_matches import candidate_matches
@@ -60,7 +63,8 @@ def recover(source: SplatFrames, stereo: Stereo, device: torch.device) -> Recove
     frames = [frame.within(MATCHING_SIDE) for frame in source.frames]
     sizes = np.array([(frame.width, frame.height) for frame in frames])
     tracks = {pair: found * sizes[list(pair)] for pair, found in source.tracks.items()}
-    return recover_poses(frames, partial(strong_matcher, stereo, device), tracks, depths)
+    refine = partial(refined, find=find_patches, training=len(frames) - source.tests)
+    return recover_poses(frames, partial(strong_matcher, stereo, device), tracks, depths, refine)
 
 
 def confirmed(source: SplatFrames, recovery: Recovery, size: int, stereo: Stereo) -> tuple[Recovery, list[DepthMap]]:
@@ -96,15 +100,9 @@ def _training(source: SplatFrames, recovery: Recovery, size: int) -> tuple[list[
     if len(indices) < 2:
         raise CovisError(f"the cameras cannot be trusted: no two of the {split} photos agree in detail. {ADVICE}")
     views = [_pinhole(source, recovery, index, size) for index in indices]
-
-    def moved(pixels: np.ndarray, place: int) -> np.ndarray:
-        camera, lens = views[place].camera, recovery.placements[indices[place]].lens
-        return lens.straightened(pixels) * [camera.fx, camera.fy] + [camera.cx, camera.cy]
-
     if recovery.matches is None:
         return indices, views, None
-    pairs = among(recovery.matches, indices).items()
-    return indices, views, {(i, j): np.stack([moved(m[:, 0], i), moved(m[:, 1], j)], axis=1) for (i, j), m in pairs}
+    return indices, views, pinhole_matches(recovery.matches, recovery.placements, indices, views)
 
 
 def _pinhole(source: SplatFrames, recovery: Recovery, index: int, size: int) -> View:
