@@ -17,6 +17,7 @@ from covis.matching.keypoints import Matches, Pair, grey_of
 from covis.matching.links import CELLS, CHANCE, Link
 from covis.matching.matchers import Matcher
 from covis.matching.rectifying import local_slope, main_plane, seen_as
+from covis.matching.turning import follows
 from covis.runtime.device import threaded_map
 from covis.runtime.progress import track
 
@@ -37,10 +38,13 @@ _CLOSE_LOOKS = 3  # Pairs for each photo, or each doubted group, that a strong m
 class MatchGraph:
     """The links between photos. Nothing is described or matched twice."""
 
-    def __init__(self, frames: Sequence[Frame], tracks: Mapping[Pair, Matches] = {}) -> None:
+    def __init__(
+        self, frames: Sequence[Frame], tracks: Mapping[Pair, Matches] = {}, backgrounds: Mapping[Pair, np.ndarray] = {}
+    ) -> None:
         """Frames that `tracks` chain together are matched only with those that they share tracks with, until
-        `close_loops`: what else looks alike may be the other side of the same object."""
-        self.frames = frames
+        `close_loops`: what else looks alike may be the other side of the same object. Matches that follow their
+        pair's homography in `backgrounds` are ignored."""
+        self.frames, self._backgrounds = frames, backgrounds
         self.links: dict[Pair, Link] = {}
         self._extents = [_extent(frame) for frame in frames]
         self._places = [_kinds_of_place(frame) for frame in frames]
@@ -197,6 +201,8 @@ class MatchGraph:
                 sample(self._places[index], matches[None, :, side], nearest=True)[0] for side, index in enumerate(pair)
             )
             matches = matches[here + there > _ON_EDGE + _ON_EDGE]
+        if pair in self._backgrounds:
+            matches = matches[~follows(matches, self._backgrounds[pair])]
         if pair in self.links:
             matches = np.concatenate([matches, self.links[pair].matches])
         firsts = np.sort(np.unique(matches, axis=0, return_index=True)[1])

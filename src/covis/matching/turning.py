@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -32,6 +33,18 @@ class Turn:
     """The link's matches that it explains."""
 
 
+class Subject(NamedTuple):
+    masks: list[Mask]
+    """Where each frame shows it, with a margin."""
+    backgrounds: dict[Pair, Float[np.ndarray, "3 3"]]
+    """The homography of the still background, for the pairs that have one."""
+
+
+def follows(matches: Matches, homography: Float[np.ndarray, "3 3"]) -> Bool[np.ndarray, " matches"]:
+    mapped = homogenise(matches[:, 0]) @ homography.T
+    return np.linalg.norm(dehomogenise(mapped * np.sign(mapped[:, 2:])) - matches[:, 1], axis=1) < 2 * TOLERANCE
+
+
 def find_turn(link: Link, first: Frame, second: Frame) -> Turn | None:
     """The homography that explains most of the link or of its outskirts, if turning and zooming a camera gives it."""
     even = link.thinned(1)
@@ -43,9 +56,7 @@ def find_turn(link: Link, first: Frame, second: Frame) -> Turn | None:
         if homography is None or inliers.sum() < MIN_MATCHES:
             continue
         if _turn_misfit(matches[inliers[:, 0] > 0], first, second) < _EXACT:
-            mapped = homogenise(link.matches[:, 0]) @ homography.T
-            gaps = np.linalg.norm(dehomogenise(mapped * np.sign(np.median(mapped[:, 2]))) - link.matches[:, 1], axis=1)
-            return Turn(homography, gaps < 2 * TOLERANCE)
+            return Turn(homography, follows(link.matches, homography))
     return None
 
 
@@ -57,8 +68,8 @@ def only_turns(link: Link, first: Frame, second: Frame) -> bool:
     )
 
 
-def moving_subject(frames: Sequence[Frame], links: Mapping[Pair, Link]) -> list[Mask] | None:
-    """Where each frame shows a subject that moves before a still background, or None if the scene is not of that kind.
+def moving_subject(frames: Sequence[Frame], links: Mapping[Pair, Link]) -> Subject | None:
+    """The subject that moves before a still background, or None if the scene is not of that kind.
 
     A far background is still too, but then one geometry explains both it and the rest.
     """
@@ -73,7 +84,8 @@ def moving_subject(frames: Sequence[Frame], links: Mapping[Pair, Link]) -> list[
     if {index for pair in turns for index in pair} != set(range(len(frames))) or _one_world(links, turns):
         return None
     masks = [_changed(frames, index, turns) for index in range(len(frames))]
-    return masks if min(mask.mean() for mask in masks) > _LEAST_SUBJECT else None
+    subject = Subject(masks, {pair: turn.homography for pair, turn in turns.items()})
+    return subject if min(mask.mean() for mask in masks) > _LEAST_SUBJECT else None
 
 
 def _turn_misfit(matches: Matches, first: Frame, second: Frame) -> float:

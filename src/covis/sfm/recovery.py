@@ -78,7 +78,8 @@ def recover_poses(
     graph = MatchGraph(frames, tracks)
     graph.match_likely_pairs(SiftMatcher())
     if subject := moving_subject(frames, graph.links):
-        graph = MatchGraph([replace(f, keep=mask & f.content) for f, mask in zip(frames, subject, strict=True)])
+        masked = [replace(frame, keep=mask & frame.content) for frame, mask in zip(frames, subject.masks, strict=True)]
+        graph = MatchGraph(masked, backgrounds=subject.backgrounds)
         graph.match_likely_pairs(SiftMatcher())
     _require_movement(graph)
 
@@ -98,7 +99,7 @@ def recover_poses(
     final = refine(model.adjusted, graph.frames, graph.matches) if refine else None
     final = final or (settle(model.table, model.cameras.unbent(), 10, fine=True) or model).adjusted
     placements = upright(placements_of(final.cameras), final.tracks.xyz[final.tracks.nearness > 0])
-    return Recovery(placements, left_out, graph.matches, subject, not weak)
+    return Recovery(placements, left_out, graph.matches, subject.masks if subject else None, not weak)
 
 
 def _require_movement(graph: MatchGraph) -> None:
