@@ -12,8 +12,7 @@ from typing import Literal
 import av
 import numpy as np
 import tyro
-from consistency import row
-from spoiling import SIZE, deform, square
+from spoiling import SIZE, deform, row, square
 
 import covis
 from covis.consistency.pairing import Pairing
@@ -76,7 +75,7 @@ def length(data: Path, size: int) -> None:
                     video.mux(stream.encode(av.VideoFrame.from_ndarray(image)))
                 video.mux(stream.encode())
             for command in ("score", "compare"):
-                _report(f"{command}, {count} frames", *_run(command, root, "--size", size, out=True))
+                _report(f"{command}, {count} frames", *_run(command, root, "--size", size, "--gap", 1, out=True))
 
 
 def main(

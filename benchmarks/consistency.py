@@ -9,22 +9,19 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
 
 import numpy as np
+import torch
 import tyro
+from clips import cameras, cheats, clips, rates, subjects, worlds
 from scipy.stats import mannwhitneyu
-from spoiling import SIZE, blur, darken, deform, paste, real_pairs, square
+from spoiling import SIZE, blur, darken, deform, paste, real_pairs, row, square
 
 import covis
 from covis.consistency.results import PairScore
 from covis.data.loading import find_scenes
 
 Pair = tuple[np.ndarray, np.ndarray]
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def auc(positives: Iterable[float], negatives: Iterable[float]) -> float:
@@ -95,7 +92,9 @@ def ranking(data: Path) -> None:
         *sorted(data.glob("generated/rooms/*")),
         *sorted(data.glob("generated/orbit/*")),
     ):
-        sequences = [covis.score([square(frame) for frame in clip.read()]).sequences[0] for clip in find_scenes(folder)]
+        sequences = [
+            covis.score([square(frame) for frame in clip.read()], gap=1).sequences[0] for clip in find_scenes(folder)
+        ]
         score, matched, motion = (
             fmean(getattr(s, key) for s in sequences) for key in ("score", "matched_score", "motion")
         )
@@ -103,27 +102,48 @@ def ranking(data: Path) -> None:
         row(folder.relative_to(data), f"{score:.4f}", f"{matched:.4f}", unmatched(pairs), f"{motion:.1f}")
 
 
+def repair(data: Path, *, tuning: bool = False) -> None:
+    """Forty Adam steps on the pixels of the spoilt frame, in one pair from each of five scenes."""
+    random, module, pairs = np.random.default_rng(0), covis.Consistency(), list(real_pairs(data, tuning=tuning))
+    row("scene", "spoilt by", "PSNR before", "after", "share of the RMS error undone", "in the patch")
+    for index, (scene, first, second) in list(enumerate(pairs))[8::24]:
+        patched, patch = paste(second, pairs[index - 40][1], random)
+        for name, spoilt in (("a patch", patched), ("2 px", deform(second, random))):
+            fixed, true, start = (torch.from_numpy(image).movedim(-1, 0) / 255 for image in (first, second, spoilt))
+            image = start.clone().requires_grad_()
+            optimiser = torch.optim.Adam([image], 0.01)
+            for _ in range(40):
+                optimiser.zero_grad()
+                module(torch.stack([fixed, image.clamp(0, 1)])[None]).loss.backward()
+                optimiser.step()
+            before, after = ((each.detach().clamp(0, 1) - true).square().mean(0).numpy() for each in (start, image))
+            undone = (f"{1 - np.sqrt(after[part].mean() / before[part].mean()):.0%}" for part in (..., patch))
+            row(
+                scene,
+                name,
+                *(f"{-10 * np.log10(each.mean()):.1f}" for each in (before, after)),
+                *list(undone)[: 1 + (spoilt is patched)],
+            )
+
+
 def speed(data: Path) -> None:
     for folder in ("videos/re10k", "generated/rooms/photonvs", "generated/orbit/real"):
         clips = [[square(frame) for frame in clip.read()] for clip in find_scenes(data / folder)]
         covis.score(clips[0][:3])
         began = time.perf_counter()
-        pairs = sum(len(covis.score(clip).sequences[0].pairs) for clip in clips)
+        pairs = sum(len(covis.score(clip, gap=1).sequences[0].pairs) for clip in clips)
         row(f"seconds per pair, {folder}", f"{(time.perf_counter() - began) / pairs:.3f}")
 
 
-def main(
-    data: tyro.conf.Positional[Path],
-    parts: tuple[Literal["tampering", "failures", "ranking", "speed"], ...] = (
-        "tampering",
-        "failures",
-        "ranking",
-        "speed",
-    ),
-) -> None:
-    for part in (tampering, failures, ranking, speed):
-        if part.__name__ in parts:
-            part(data)
+PARTS = {
+    part.__name__: part
+    for part in (tampering, failures, ranking, speed, clips, rates, cheats, worlds, cameras, subjects, repair)
+}
+
+
+def main(data: tyro.conf.Positional[Path], parts: tuple[str, ...] = tuple(PARTS)) -> None:
+    for name in parts:
+        PARTS[name](data)
 
 
 if __name__ == "__main__":

@@ -100,7 +100,10 @@ def scoring(device: str, work: Path) -> Rows:
     dino.load_state_dict({key: rule_weights.rule_tensor(key, t.shape) for key, t in dino.state_dict().items()})
     Dino.pretrained = lambda: dino
     frames = synthetic.walk(33, step=0.03)
-    yield "rigid, a pair of a sequence", milliseconds(lambda: covis.score(frames, device=device), len(frames) - 1)
+    yield (
+        "rigid, a pair of a sequence",
+        milliseconds(lambda: covis.score(frames, gap=1, device=device), len(frames) - 1),
+    )
 
     weights = {"stereo_weights": work / "mast3r", "featup_weights": rule_weights.save_featup(work / "featup.ckpt")}
     if not weights["stereo_weights"].exists():

@@ -54,7 +54,7 @@ def ablation(data: Path, out: Path) -> None:
         return [[square(frame) for frame in clip.read()][:11] for clip in find_scenes(data / folder)[:2]]
 
     def mean(clips: list[list], **options: str) -> str:
-        return f"{fmean(covis.score(clip, **options).sequences[0].matched_score for clip in clips):.4f}"
+        return f"{fmean(covis.score(clip, gap=1, **options).sequences[0].matched_score for clip in clips):.4f}"
 
     real, rooms = (
         footage("videos/re10k"),

@@ -7,13 +7,18 @@ import cv2
 import numpy as np
 
 from covis.data.loading import find_scenes
-from covis.formats.images import list_images, read_image
+from covis.formats.images import read_image
+from covis.formats.listing import list_images
 from covis.geometry.camera import pixel_centres
 from covis.geometry.frame import Frame, to_bytes
 
 SIZE = 256
 PATCH = 48
 _FOLDERS = {"fern": "images_8", "horns": "images_8", "room": "images_8", "fortress": "images_8", "bonsai": "images"}
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def square(frame: Frame) -> np.ndarray:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -22,11 +23,14 @@ from scipy.stats import bootstrap
 from synthetic import camera_at, photograph, save_frames
 
 import covis
+from covis.consistency.movement import Movement
 from covis.consistency.results import Header, PairScore, SequenceScore, Summary
 from covis.data.methods import find_sequences
 from covis.evaluation import distributed
-from covis.evaluation.ranking import MethodScore, bootstrap_interval, ranked
+from covis.evaluation.failures import Input
+from covis.evaluation.ranking import CompareResult, MethodScore, bootstrap_interval, paired_tests, ranked
 from covis.formats.cameras.colmap import write_colmap
+from covis.report.ranking_table import latex, ranking_table
 from covis.workflows.comparing import measuring
 
 SIZE = 96
@@ -73,9 +77,9 @@ def scored(monkeypatch):
     """The labels of the sequences that are scored, and not taken from the cache."""
     labels, original = [], measuring.Evaluator._score
 
-    def spy(self, label, scene):
+    def spy(self, label, *rest):
         labels.append(label)
-        return original(self, label, scene)
+        return original(self, label, *rest)
 
     monkeypatch.setattr(measuring.Evaluator, "_score", spy)
     return labels
@@ -93,8 +97,8 @@ def test_methods_are_ranked_on_what_they_share(root, tmp_path, run):
     assert [clean["name"], noisy["name"], frozen["name"]] == ["clean", "noisy", "frozen"]
     assert clean["score"] == pytest.approx(np.mean([s.score for s in covis.score(root / "clean", size=SIZE).sequences]))
     assert (clean["interval"], clean["missing"], noisy["missing"]) == (None, ["extra"], [])
-    assert (frozen["score"], frozen["static"], frozen["static_share"]) == (None, 4, 1)
-    assert all(words in error for words in ("clean lacks extra", "--gap", "motion differs by more than 2×"))
+    assert (frozen["score"], frozen["static"], frozen["static_share"]) == (1, 4, 1)
+    assert all(words in error for words in ("clean lacks extra", "a (frozen)", "motion differs by more than 2×"))
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert len(re.findall('src="data:', page)) == page.count("src=") == 2 + 2 * 3 * 4
 
@@ -154,7 +158,9 @@ def test_broken_clips_do_not_stop_the_others(root):
     (root / "lost").mkdir()
     (root / "lost" / "a.gif").write_text("not a picture")
     result = compare(root)
-    assert result.sequences == ["a", "b"] and [method.name for method in result.methods] == ["clean", "noisy"]
+    assert [(m.name, len(m.sequences), m.failures) for m in result.methods] == [("clean", 6, 0), ("noisy", 6, 4)]
+    assert result.methods[1].score > 4 / 6
+    assert compare(root, distance="mse").sequences == ["a", "b"]
     reasons = {f"{failure.method}/{failure.sequence}": failure.reason for failure in result.failed}
     expected = {"lost/a": "a.gif", "noisy/cut": "2.png", "noisy/empty": "empty.mp4", "noisy/short": "too few"}
     assert all(words in reasons.pop(name) for name, words in expected.items())
@@ -165,7 +171,7 @@ def test_broken_clips_do_not_stop_the_others(root):
     for sequence in ("clean/a", "noisy/b"):
         (root / sequence / "0.png").write_text("not a picture")
     with pytest.raises(covis.CovisError, match="Broken: clean/a"):
-        compare(root)
+        compare(root, distance="mse")
 
 
 def test_sequences_are_named_alike_however_they_are_stored(tmp_path):
@@ -284,6 +290,45 @@ def test_how_sequences_are_summed_up():
     assert [m.name for m in ranked(methods, HEADER)] == ["good", "mixed", "still"]
     higher = Header(**{**vars(HEADER), "higher_is_better": True})
     assert [m.name for m in ranked(methods, higher)] == ["mixed", "good", "still"]
+
+
+def test_a_tie_is_shown_as_a_tie_and_a_small_steady_lead_as_a_lead():
+    hard = np.linspace(0.02, 0.4, 8)
+    scores = {"a": hard, "b": hard + np.tile([0.004, -0.003], 4), "c": hard + 0.005, "perfect": 1e-6 * hard}
+    methods = ranked([method_of(name, *each[:, None]) for name, each in scores.items()], HEADER)
+    tests = paired_tests(methods, HEADER)
+    assert (tests[0].wins, tests[0].p_value) == (8, pytest.approx(2 / 2**8))
+    table = ranking_table(CompareResult(HEADER, 1, methods, None, list("12345678"), [], [], tests))
+    assert [[cell.text for cell in row[:2]] for row in table.rows] == [
+        ["perfect", "1"],
+        ["a", "2="],
+        ["b", "2="],
+        ["c", "4"],
+    ]
+    assert "0.0000" not in latex(table, []) and table.rows[0][2].text == "<0.0001"
+
+
+@pytest.mark.parametrize(
+    ("other", "requested", "real", "failures"),
+    [
+        ("deep", None, None, ["frozen", "no parallax"]),
+        ("flat", None, None, ["frozen", None]),
+        ("still", None, None, [None, None]),
+        ("still", Movement.TRAVELS, None, ["frozen", "no parallax"]),
+        ("still", None, "deep", ["frozen", "no parallax"]),
+        ("deep", Movement.TURNS, None, ["frozen", None]),
+        ("deep", Movement.TRAVELS, "flat", ["frozen", None]),
+    ],
+)
+def test_a_clip_fails_only_where_more_was_asked(other, requested, real, failures):
+    moved = replace(method_of("", [0.1]).sequences[0], motion=16, travel=100)
+    still = replace(method_of("", [0]).sequences[0], travel=0)
+    kinds = {"still": still, "flat": replace(moved, parallax=0.1), "deep": replace(moved, parallax=3)}
+    for kind, failure in zip(("still", "flat"), failures, strict=True):
+        cameras = {} if requested is None else {"other": requested}
+        known = Input("", {"own": kinds[kind], "other": kinds[other]}, cameras, kinds.get(real), 256)
+        judged = known.judged(["own", "other"])["own"]
+        assert (judged.failure, judged.score) == (failure, 1 if failure else kinds[kind].pairs[0].score)
 
 
 def test_the_interval_is_a_percentile_bootstrap():

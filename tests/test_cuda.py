@@ -108,7 +108,9 @@ def test_rigid_scores(synthetic_weights):
 def test_the_consistency_loss_and_its_gradient(synthetic_weights):
     found = []
     for device in DEVICES:
-        images = (torch.from_numpy(np.stack(walk(2))).movedim(-1, 1)[None].to(device) / 255).requires_grad_()
+        pair = np.stack(walk(2))
+        pair[1, 20:68, 180:228] = pair[1, 120:168, 20:68]  # Only a fault has a gradient.
+        images = (torch.from_numpy(pair).movedim(-1, 1)[None].to(device) / 255).requires_grad_()
         loss = covis.Consistency().to(device)(images).loss
         found.append((loss.item(), torch.autograd.grad(loss, images)[0]))
     assert_near(found[0][0], found[1][0], 0.01)

@@ -17,7 +17,7 @@ from covis.geometry.sampling import sample
 
 
 def pair_of(*images, **options):
-    (pair,) = covis.score(list(images), size=192, keep_maps=True, **options).sequences[0].pairs
+    (pair,) = covis.score(list(images), size=192, keep_maps=True, follow_cameras=False, **options).sequences[0].pairs
     return pair
 
 
@@ -165,11 +165,15 @@ def test_all_pairs_name_the_outliers_and_only_them():
 def test_descending_the_gradient_mends_a_tampered_image():
     first, second = walk(2)
     module = covis.Consistency(size=192)
-    images = batch_of((first, tampered(second))).requires_grad_()
-    before = module(images).loss
-    before.backward()
-    assert images.grad[0, 1, :, 20:68, 180:228].abs().mean() > 3 * images.grad[0, 1, :, 100:].abs().mean()
-    assert module((images - 0.01 * images.grad.sign()).clamp(0, 1)).loss < 0.9 * before
+    fixed, true, start = batch_of((first, second, tampered(second)))[0]
+    image = start.clone().requires_grad_()
+    optimiser = torch.optim.Adam([image], 0.03)
+    for _ in range(10):
+        optimiser.zero_grad()
+        module(torch.stack([fixed, image.clamp(0, 1)])[None]).loss.backward()
+        optimiser.step()
+    assert (image - true).square().mean() < 0.3 * (start - true).square().mean()
+    assert (image - start)[:, 100:].abs().median() == 0
 
 
 def test_the_loss_and_the_metric_follow_the_scoring_rules():
@@ -179,12 +183,13 @@ def test_the_loss_and_the_metric_follow_the_scoring_rules():
     found = metric.consistency(images)
     assert found.status == ["ok", "static", "unmatched"]
     assert found.score[2].isnan()
-    assert found.loss.item() == pytest.approx((found.score[0].item() + 1) / 2)
+    assert found.loss.item() == pytest.approx(2 / 3, abs=0.002)
+    assert metric.consistency(0 * images[:1]).loss == 1
     (found.loss + metric.consistency(images[2:]).loss).backward()
     assert images.grad.isfinite().all()
     metric.update(images[:1])
     metric.update(images[1:])
-    assert metric.compute().item() == pytest.approx(found.loss.item())
+    assert metric.compute().item() == pytest.approx((found.score[0].item() + 1) / 2)
 
 
 def test_json_and_the_output_folder(tmp_path, run):
@@ -197,12 +202,12 @@ def test_json_and_the_output_folder(tmp_path, run):
         0,
         1,
         "rigid",
-        1,
+        2,
         192,
     )
     (sequence,) = document["sequences"]
     assert {"name", "score", "matched_score", "unmatched", "static", "motion", "pairs"} <= set(sequence)
-    assert set(sequence["pairs"][0]) == {"first", "second", "score", "overlap", "motion", "status"}
+    assert set(sequence["pairs"][0]) >= {"first", "second", "score", "overlap", "motion", "status"}
     rows = list(csv.DictReader((tmp_path / "out/pairs.csv").read_text().splitlines()))
     assert [(row["sequence"], row["status"]) for row in rows] == [(f"'{name}", "ok"), (f"'{name}", "unmatched")]
     page = (tmp_path / "out/report.html").read_text()

@@ -5,6 +5,7 @@ from .consistency.results import ErrorMap as ErrorMap
 from .consistency.results import PairScore as PairScore
 from .consistency.results import ScoreResult as ScoreResult
 from .consistency.results import SequenceScore as SequenceScore
+from .consistency.reward import VideoReward as VideoReward
 from .consistency.torchmetric import ConsistencyMetric as ConsistencyMetric
 from .data.loading import load_scene as load_scene
 from .data.scene import Scene as Scene

@@ -66,8 +66,13 @@ class MethodOptions(_Met3rWeights, _Writing, _Computing):
     """rigid needs no large model. met3r is MEt3R's release 1.0.1, and met3r-paper its symmetric form."""
     size: int = 256
     """The short side that frames are resized to. Scores depend on it."""
-    gap: int = 1
-    """Compare frames this far apart, to see slow drift."""
+    gap: int | None = None
+    """Compare every frame with the one so many later. By default rigid pairs a video's frames by their motion, and
+    everything else is paired with its neighbour."""
+    ignore_subjects: bool = False
+    """Leave out people, animals and vehicles, as DETR finds them. Needs the detect extra."""
+    follow_cameras: bool = True
+    """Where there are cameras, measure how closely the frames follow them, unless --no-follow-cameras is given."""
     backbone: Literal["builtin", "mast3r", "dust3r", "raft"] | None = None
     """The network that aligns frames under the met3r presets."""
     features: str | None = None
@@ -92,16 +97,17 @@ class ScoreOptions(_Posed, MethodOptions):
     _: KW_ONLY
     out: PathName | None = None
     """A folder for a report, a CSV file, and error and overlap maps."""
-    pairs: Literal["neighbours", "first", "all"] = "neighbours"
-    """Compare each frame with the next, with the first, or with all others (which names outlier frames)."""
+    pairs: Literal["motion", "neighbours", "first", "all"] | None = None
+    """Compare frames at equal displacement, or each with the next, with the first, or with all others (which names
+    outlier frames). By default motion for a video under rigid, and otherwise neighbours."""
     cameras: Cameras | None = None
     """Cameras that the frames must follow: a COLMAP model, a transforms.json, a poses_bounds.npy, a RealEstate10K
     .txt, or a scene folder that holds one. In Python also a list of covis.Camera, or an array."""
     depths: Maps | None = None
     """A folder with one .npy file of camera-z depths for each frame; in Python also arrays. Needs cameras."""
     masks: Maps | None = None
-    """A folder with one image for each frame, black on what to ignore; in Python also arrays. By default the
-    scene's own."""
+    """Black on what to ignore: a folder with an image for each frame, a video, or one image for all; in Python also
+    arrays. By default the scene's own."""
     keep_maps: bool = field(default=False, metadata={PYTHON_ONLY: True})
     """Keep each pair's error maps in the result."""
 
@@ -122,8 +128,11 @@ class CompareOptions(MethodOptions):
     """Measures of image quality: fid, kid, fvd, fd-dinov2. With --real, fd-dinov2 by default; give the option alone
     for none."""
     cameras: PathName | None = None
-    """For SED and TSED: a folder with a camera file or scene named after each sequence, or one for them all. Cameras
-    stored with a sequence are found without it."""
+    """The requested cameras: a folder with a camera file or scene named after each sequence, or one for them all.
+    Cameras stored with a sequence are found without it."""
+    masks: PathName | None = None
+    """Black on what to ignore: a folder with an image, a video or a folder of images named after each sequence, or one
+    file for them all."""
     sed: bool = True
     """Measure SED and TSED where there are cameras, unless --no-sed is given."""
     cache: PathName | None = None

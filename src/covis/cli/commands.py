@@ -15,6 +15,7 @@ from covis.runtime.errors import CovisError
 from covis.runtime.files import to_json
 
 Result = TypeVar("Result")
+_PRINTED_INPUTS = 20  # A longer table by input is only in the report.
 
 
 def _run(function: Callable[..., Result], options: dict[str, Any]) -> Result:
@@ -36,26 +37,33 @@ def score(json: bool, **options: Any) -> None:
     result = _run(covis.score, options)
     if json:
         return print(to_json(result.to_dict()), end="")
-    titles = "score", "matched", "pairs", "unmatched", "static", "motion"
+    titles = "score", "matched", "pairs", "unmatched", "static", "motion", "parallax", "travel"
     columns = (Column(title, justify="right", no_wrap=True) for title in titles)
     table = Table(Column("sequence", overflow="fold"), *columns, box=None, pad_edge=False)
     for s in result.sequences:
         counts = map(str, (len(s.pairs), s.unmatched, s.static))
-        table.add_row(s.name, figure(s.score), figure(s.matched_score), *counts, figure(s.motion, 1))
-    console, h = Console(markup=False, highlight=False, emoji=False), result.header
+        pixels = figure(s.motion, 1), figure(s.parallax, 1), figure(s.travel, 0)
+        table.add_row(s.name, figure(s.score), figure(s.matched_score), *counts, *pixels)
+    console, h = Console(markup=False, highlight=False, emoji=False, width=10_000), result.header
     console.print(table)
     better = "Higher" if h.higher_is_better else "Lower"
     console.print(f"Preset {h.preset}, version {h.preset_version}, size {h.size}. {better} is more consistent.")
     for s in result.sequences:
         if s.outliers:
             console.print(f"Outliers in {s.name}: {', '.join(s.outliers)}")
+        if c := s.camera:
+            sums = f"RotErr {c.rot_err:.2f}, TransErr {c.trans_err:.2f}, CamMC {c.cam_mc:.2f}"
+            console.print(f"Cameras of {s.name}: mean rotation error {c.rotation_degrees:.2f} degrees, {sums}")
+        for r in s.revisits:
+            change = f"{'unmatched' if r.score is None else figure(r.score)}, colour drift {r.colour_drift:.1f}"
+            console.print(f"Revisit in {s.name}, frames {s.frames[r.first]} and {s.frames[r.second]}: {change}")
     if options["out"]:
         print(f"Report: {options['out'] / 'report.html'}")
 
 
 def compare(json: bool, **options: Any) -> None:
     from covis.evaluation.distributed import is_leader
-    from covis.report.ranking_table import ranking_table
+    from covis.report.ranking_table import input_table, ranking_table
 
     with terminal() if is_leader() else nullcontext():
         result = covis.compare(**options)
@@ -63,13 +71,13 @@ def compare(json: bool, **options: Any) -> None:
         return None
     if json:
         return print(to_json(result.to_dict()), end="")
-    ranking = ranking_table(result)
-    name, *titles = ranking.titles
-    table = Table(name, *(Column(title, justify="right") for title in titles), box=None, pad_edge=False)
-    for row in ranking.rows:
-        table.add_row(*(Text(cell.text, "bold" if cell.best else "") for cell in row))
-    Console(width=10_000).print(table)  # Rich would cut figures short to fit a narrow terminal.
-    print(ranking.caption)
+    for shown in [ranking_table(result)] + [input_table(result)] * (1 < len(result.sequences) <= _PRINTED_INPUTS):
+        name, *titles = map(Text, shown.titles)
+        table = Table(Column(name), *(Column(title, justify="right") for title in titles), box=None, pad_edge=False)
+        for row in shown.rows:
+            table.add_row(*(Text(cell.text, "bold" if cell.best else "") for cell in row))
+        Console(width=10_000).print(table)  # Rich would cut figures short to fit a narrow terminal.
+        print(shown.caption, end="\n\n")
     if options["out"]:
         print(f"Report: {options['out'] / 'report.html'}")
 

@@ -20,7 +20,7 @@ from covis.networks.mast3r import Mast3r
 from covis.runtime.errors import CovisError
 from covis.stereo.builtin import BuiltinStereo
 
-VERSIONS = {"rigid": 1, "met3r": 1, "met3r-paper": 1}
+VERSIONS = {"rigid": 2, "met3r": 1, "met3r-paper": 1}
 """A preset's version rises whenever its numbers change."""
 DETAIL = "dino16+detail"
 _UPSAMPLERS = "featup", "nearest", "bilinear", "bicubic"
@@ -93,7 +93,7 @@ class Method:
 
     def make_distance(self) -> Distance:
         if self.features == DETAIL:
-            return Distance(rigid_error)
+            return Distance(rigid_error, is_rigid_error=True)
         if self.distance == "cosine":
             return plain.cosine(1e-3 if self.preset == "met3r-paper" else 1e-5)
         return plain.lpips(self.lpips_weights) if self.distance == "lpips" else plain.COLOUR_DISTANCES[self.distance]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from covis.consistency.method import Method
 from covis.consistency.observation import Observation
+from covis.consistency.repair import repair_loss
 from covis.consistency.scorer import Scorer
 from covis.data.camera_arrays import as_cameras
 from covis.geometry.camera import Camera
@@ -23,7 +24,7 @@ class BatchScore:
     score: Float[Tensor, " batch"]
     """NaN where unmatched."""
     loss: Float[Tensor, ""]
-    """The mean over the pairs that moved, unmatched ones counting as a constant 1. Zero if all are static."""
+    """To descend on: the mean of the pairs' `repair_loss`. Unmatched and static pairs count as a constant 1."""
     status: list[Status]
     overlap: Float[Tensor, " batch"]
     motion: Float[Tensor, " batch"]
@@ -33,7 +34,7 @@ class BatchScore:
 
 
 class Consistency(nn.Module):
-    """The `rigid` score of image pairs. Gradients reach the images through the features, not the geometry."""
+    """The `rigid` score of image pairs. Gradients reach the images, with the geometry held fixed."""
 
     @own_state()
     def __init__(self, size: int = 256) -> None:
@@ -70,19 +71,21 @@ class Consistency(nn.Module):
             lenses = intrinsics if intrinsics is None or intrinsics.ndim == 2 else intrinsics[pair]
             return Observation(frame, as_cameras(cameras[pair], lenses, lambda _: (frame.width, frame.height))[side])
 
-        found = []
+        found, losses = [], []
         for pair in range(len(images)):
             first, second = (self.scorer.encode(self.scorer.fit(observe(pair, side))) for side in (0, 1))
             found.append(self.scorer.compare(first, second))
+            pictures = [each.observation.frame.image for each in (first, second)]
+            moved = found[-1].status == "ok"
+            losses.append(repair_loss(pictures, found[-1].directions, self.scorer.errors(found[-1])) if moved else 1)
         frame = first.observation.frame
         # Tied to the images, so that backward() works even when no pair matched.
         zero = (images[:, :, 0, 0, 0] * 0.0).sum().to(frame.pixels)
         blank = zero.new_zeros(2, frame.height, frame.width)
         score = torch.stack([zero + torch.nan if f.score is None else f.score for f in found])
-        moved = zero.new_tensor([f.status != "static" for f in found])
         return BatchScore(
             score=score,
-            loss=(score.nan_to_num(1.0) * moved).sum() / moved.sum().clamp(min=1),
+            loss=torch.stack([zero + loss for loss in losses]).mean(),
             status=[f.status for f in found],
             overlap=zero.new_tensor([f.overlap for f in found]),
             motion=zero.new_tensor([torch.nan if f.motion is None else f.motion for f in found]),

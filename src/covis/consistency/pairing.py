@@ -12,32 +12,37 @@ from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_HELD_FRAMES, require_at_most
 
 Item = TypeVar("Item")
-Mode = Literal["neighbours", "first", "all"]
+Mode = Literal["motion", "neighbours", "first", "all"]
 
 
 @dataclass(frozen=True)
 class Pairing:
-    mode: Mode = "neighbours"
-    gap: int = 1
+    mode: Mode | None = None
+    """None leaves the choice to the frames, unless there is a gap."""
+    gap: int | None = None
 
     def __post_init__(self) -> None:
-        if self.gap < 1 or (self.gap > 1 and self.mode != "neighbours"):
+        if self.step < 1 or (self.step > 1 and self.mode not in (None, "neighbours")):
             raise CovisError("the gap must be 1 or more, and applies only to pairing by neighbours")
-        require_at_most(self.gap, MAX_HELD_FRAMES, "the gap")
+        require_at_most(self.step, MAX_HELD_FRAMES, "the gap")
+
+    @property
+    def step(self) -> int:
+        return 1 if self.gap is None else self.gap
 
     def count(self, frames: int) -> int:
         if self.mode == "all":
             require_at_most(frames, MAX_HELD_FRAMES, "frames to compare in all pairs")
             return frames * (frames - 1) // 2
-        return max(frames - self.gap, 0)
+        return max(frames - self.step, 0)
 
     def __call__(self, items: Iterable[Item]) -> Iterator[tuple[tuple[int, Item], tuple[int, Item]]]:
-        """Numbered pairs from one pass over `items`, holding only those that are still needed."""
+        """Numbered pairs from one pass over `items`, holding only those that are still needed. Not by motion."""
         held: deque[tuple[int, Item]] = deque()
         for current in enumerate(items):
-            if self.mode != "neighbours":
+            if self.mode in ("first", "all"):
                 yield from ((earlier, current) for earlier in held)
-            elif len(held) == self.gap:
+            elif len(held) == self.step:
                 yield held.popleft(), current
             if self.mode != "first" or not held:
                 held.append(current)

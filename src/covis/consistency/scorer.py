@@ -14,8 +14,12 @@ from covis.consistency.method import VERSIONS, Method
 from covis.consistency.observation import Observation
 from covis.consistency.point_render import Raster
 from covis.consistency.results import ErrorMap, Header
+from covis.networks.detector import SubjectDetector
+from covis.runtime.errors import CovisError
 from covis.runtime.limits import MIN_SCORE_SIZE, require_at_least
 from covis.stereo.interface import Status
+
+_CHANGED = 0.01  # A still pair that scores more, as real footage does at the pairing distance, has changed.
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Comparison:
     directions: tuple[Aligned, ...]
     measures: list[Planes]
     """The distance's values in each direction, not masked."""
+    parallax: float | None = None
 
 
 class Scorer(nn.Module):
@@ -34,11 +39,16 @@ class Scorer(nn.Module):
 
     _anchor: Tensor
 
-    def __init__(self, method: Method, size: int | None, raster: Raster | None = None) -> None:
+    def __init__(
+        self, method: Method, size: int | None, raster: Raster | None = None, *, ignore_subjects: bool = False
+    ) -> None:
         """With no `size`, frames are taken as they are and their motion is not measured."""
         super().__init__()
         require_at_least(MIN_SCORE_SIZE if size is None else size, MIN_SCORE_SIZE, "the size")
         self.method, self.size = method.resolved(), size
+        if ignore_subjects and not method.rigid:
+            raise CovisError(f"the preset {method.preset} takes no masks, so it cannot ignore subjects")
+        self.detector = SubjectDetector() if ignore_subjects else None
         self.aligner = self.method.make_aligner(raster or Raster(), measure_motion=size is not None)
         self.features, self.distance = self.method.make_features(), self.method.make_distance()
         self.register_buffer("_anchor", torch.empty(0), persistent=False)
@@ -61,6 +71,7 @@ class Scorer(nn.Module):
             bfloat16=m.bfloat16,
             higher_is_better=self.distance.higher_is_better,
             unmatched_score=1.0 if m.rigid and m.distance == "cosine" else None,
+            ignore_subjects=self.detector is not None,
         )
 
     def fit(self, observation: Observation) -> Observation:
@@ -69,7 +80,11 @@ class Scorer(nn.Module):
             return observation
         observation = observation.resized(self.size)
         if self.method.rigid:
-            return replace(observation, frame=without_background(observation.frame))
+            frame = without_background(observation.frame)
+            if self.detector:
+                clear = ~self.detector(frame.image)
+                frame = replace(frame, keep=clear if frame.keep is None else clear & frame.keep)
+            return replace(observation, frame=frame)
         return Observation(replace(observation.frame, keep=None).centre_square())
 
     def encode(self, observation: Observation) -> Encoded:
@@ -90,9 +105,9 @@ class Scorer(nn.Module):
             for values, a in zip(measures, directions, strict=True)
         ]
         score = self.distance.finish(torch.stack(means)).mean()
-        return Comparison(
-            alignment.status, score, fmean(a.overlap for a in directions), alignment.motion, directions, measures
-        )
+        changed = alignment.status == "static" and self.distance.is_rigid_error and score.item() > _CHANGED
+        status, overlap = "ok" if changed else alignment.status, fmean(a.overlap for a in directions)
+        return Comparison(status, score, overlap, alignment.motion, directions, measures, alignment.parallax)
 
     def errors(self, found: Comparison) -> list[Float[Tensor, "height width"]]:
         """For each direction: 0 is good, 1 is bad, and what was not compared is 0."""

@@ -31,6 +31,7 @@ Inputs = PathName | np.ndarray | Tensor | Sequence[PathName] | Sequence[np.ndarr
 Cameras = PathName | Sequence[Camera] | np.ndarray | Tensor
 Maps = PathName | np.ndarray | Tensor | Sequence[np.ndarray] | Sequence[Tensor]
 
+_MASK_VIDEO_SIDE = 640  # All its frames are held.
 _FAR = 1000
 """Cameras this many times their spread from the origin get a new one, or float32 would blur the scene."""
 
@@ -63,7 +64,7 @@ def load_scene(
         images: The folder of images, if it is not the scene's own.
         cameras: A camera file, a scene folder, `Camera`s, or T × 4 × 4 world-to-camera matrices.
         intrinsics: With matrices: 3 × 3 or T × 3 × 3, in the frames' pixels.
-        masks: A folder, or an array for each frame. By default the scene's own masks, if it has any.
+        masks: A folder, a video, an array for each frame, or one image or array for all. By default the scene's own.
         depths: A folder of .npy files, or an array for each frame.
         long_side: The size that the frames will be used at, to choose among a dataset's copies of them.
         own_cameras: Whether to take the cameras that are stored with the frames, if none are given.
@@ -102,7 +103,7 @@ def load_scene(
         given = as_cameras(cameras, intrinsics, lambda index: size(0 if scene.is_video else index))
         scene = _with(scene, "entry", [CameraEntry(None, camera) for camera in given], what="cameras")
     scene = _with_maps(scene, "depth", depths, lambda f: [p for p in list_folder(f) if p.suffix.lower() == ".npy"])
-    scene = _with_maps(scene, "mask", masks, list_images) if masks is not None else _own_masks(scene, entries, file)
+    scene = _with_masks(scene, masks) if masks is not None else _own_masks(scene, entries, file)
     return _with_usable_cameras(replace(scene, profiles=not protocol), aspect, protocol)
 
 
@@ -229,6 +230,18 @@ def _with_maps(scene: Scene, part: str, maps: Maps | None, list_files: Callable[
     subfolders = sorted({folder / PurePosixPath(name).parent for name in scene.names} - {folder})
     files = [file for sub in (folder, *filter(Path.is_dir, subfolders)) for file in list_files(sub)]
     return _with(scene, part, *tie_maps(scene.names, files, folder, f"{part}s"))
+
+
+def _with_masks(scene: Scene, masks: Maps) -> Scene:
+    if isinstance(masks, np.ndarray | Tensor) and masks.ndim == 2:
+        return _with(scene, "mask", [masks] * len(scene))
+    if not isinstance(masks, str | PathLike) or not (file := Path(masks)).is_file():
+        return _with_maps(scene, "mask", masks, list_images)
+    if (clip := find_clips([file])[0]).kind != "video":
+        return _with(scene, "mask", [file] * len(scene))
+    frames = _video(clip)[0].read(long_side=_MASK_VIDEO_SIDE)
+    keeps = [(frame.image.amax(0) > 0.5 if frame.mask is None else frame.mask).numpy() for frame in frames]
+    return replace(_with(scene, "mask", keeps, what=f"in the mask video {file}"), mask_video=file)
 
 
 def _own_masks(scene: Scene, entries: list[CameraEntry], file: Path | None) -> Scene:

@@ -8,7 +8,7 @@ from pathlib import Path
 from covis.data.clips import BrokenClip, Clip, is_clip_file, search_clips
 from covis.formats.cameras.files import find_cameras
 from covis.formats.cameras.re10k import is_re10k
-from covis.formats.listing import list_folder
+from covis.formats.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_folder
 from covis.runtime.errors import CovisError
 
 Sequences = dict[str, Clip | BrokenClip]
@@ -71,6 +71,19 @@ def given_cameras(path: Path, sequences: list[str]) -> dict[str, Path]:
     if path.is_file() or (not any(map(is_re10k, list_folder(path))) and find_cameras(path)):
         return dict.fromkeys(sequences, path)
     raise CovisError(f"{path} has no cameras for any of the sequences, such as {sequences[0]}")
+
+
+def given_masks(path: Path, sequences: list[str]) -> dict[str, Path]:
+    """By sequence: the image, video or folder that a folder holds under each one's name, or else one for them all."""
+    if not path.exists():
+        raise CovisError(f"{path} does not exist")
+    suffixes = "", *sorted(IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+    candidates = ((name, path / f"{name}{suffix}") for name in sequences for suffix in suffixes)
+    if named := {name: found for name, found in candidates if found.exists()}:
+        return named
+    if path.is_file():
+        return dict.fromkeys(sequences, path)
+    raise CovisError(f"{path} has no masks for any of the sequences, such as {sequences[0]}")
 
 
 def _holds_cameras(path: Path) -> bool:

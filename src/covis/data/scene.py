@@ -95,6 +95,7 @@ class Scene:
     """If this is set, the frames are not read unless the scene is `salvaged`."""
     profiles: bool = True
     """Whether embedded colour profiles are applied."""
+    mask_video: Path | None = None
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -128,7 +129,11 @@ class Scene:
     def files(self) -> list[Path]:
         """All that it is read from."""
         parts = [self.path] * self.is_video + [part for f in self.frames for part in (f.source, f.mask, f.depth)]
-        return [*(part for part in parts if isinstance(part, Path)), *self.camera_files]
+        return [
+            *(part for part in parts if isinstance(part, Path)),
+            *self.camera_files,
+            *filter(None, [self.mask_video]),
+        ]
 
     def select(self, indices: Iterable[int]) -> "Scene":
         return replace(self, frames=[self.frames[index] for index in indices])

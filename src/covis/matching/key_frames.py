@@ -43,7 +43,7 @@ class KeyFrames(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Tracked:
+class Tracked:
     index: int
     size: tuple[int, ...]
     numbers: Int[np.ndarray, " n"]
@@ -57,7 +57,7 @@ class _Tracked:
 def key_frames(frames: Iterable[Frame], count: int, most: int) -> KeyFrames:
     """Up to `count` frames in even steps of motion, so that a pause gets no more than a sweep: the sharpest of each
     step. More are added, up to `most` in all, where the tracks from one to the next are weak."""
-    tracked = list(_track(frames, _LONGEST_STRIDE))
+    tracked = list(track_video(frames, _LONGEST_STRIDE))
     travelled = np.cumsum([frame.motion for frame in tracked])
     sharpness = np.array([frame.sharpness for frame in tracked])
 
@@ -68,7 +68,7 @@ def key_frames(frames: Iterable[Frame], count: int, most: int) -> KeyFrames:
 
     @cache
     def strength(i: int, j: int) -> int:
-        return Link(_shared(tracked[i], tracked[j]) * tracked[i].size, max(tracked[i].size) / CELLS).strength
+        return Link(shared_corners(tracked[i], tracked[j]) * tracked[i].size, max(tracked[i].size) / CELLS).strength
 
     steps = np.linspace(0, travelled[-1], int(np.clip(travelled[-1] / _LEAST_STEP + 1, 2, count)))
     chosen = sorted({sharpest(place, 0.3 * steps[1], range(len(tracked))) for place in steps})
@@ -79,25 +79,25 @@ def key_frames(frames: Iterable[Frame], count: int, most: int) -> KeyFrames:
         i, j = min(gaps, key=lambda gap: (strength(*gap), gap[0] - gap[1]))
         span = travelled[j] - travelled[i]
         chosen = sorted([*chosen, sharpest(travelled[i] + span / 2, 0.15 * span, range(i + 1, j))])
-    return _linked([tracked[index] for index in chosen])
+    return linked([tracked[index] for index in chosen])
 
 
 def every_frame(frames: Iterable[Frame]) -> KeyFrames:
-    return _linked(list(_track(frames, 1)))
+    return linked(list(track_video(frames, 1)))
 
 
-def _linked(keys: Sequence[_Tracked]) -> KeyFrames:
+def linked(keys: Sequence[Tracked]) -> KeyFrames:
     pairs = [(i, j) for j in range(len(keys)) for i in range(max(j - _REACH, 0), j)]
-    tracks = {(i, j): found for i, j in pairs if len(found := _shared(keys[i], keys[j])) >= _FEW}
+    tracks = {(i, j): found for i, j in pairs if len(found := shared_corners(keys[i], keys[j])) >= _FEW}
     return KeyFrames([key.index for key in keys], tracks)
 
 
-def _shared(first: _Tracked, second: _Tracked) -> Matches:
+def shared_corners(first: Tracked, second: Tracked) -> Matches:
     _, here, there = np.intersect1d(first.numbers, second.numbers, assume_unique=True, return_indices=True)
     return np.stack([first.positions[here], second.positions[there]], axis=1).astype(np.float64)
 
 
-def _track(frames: Iterable[Frame], longest_stride: int) -> Iterator[_Tracked]:
+def track_video(frames: Iterable[Frame], longest_stride: int) -> Iterator[Tracked]:
     """Lucas-Kanade from frame to frame, with new corners wherever the old ones have gone."""
     numbers, corners, patches = np.empty(0, int), np.empty((0, 2), np.float32), np.empty((0, len(_PATCH)), np.float32)
     stream, previous = enumerate(frames), None
@@ -121,7 +121,7 @@ def _track(frames: Iterable[Frame], longest_stride: int) -> Iterator[_Tracked]:
             patches = np.vstack([patches, _patches(grey, new)])
             issued, stock = issued + len(new), len(corners)
         size = grey.shape[::-1]
-        yield _Tracked(index, size, numbers, (corners + 0.5) / np.array(size, np.float32), motion, sharpness)
+        yield Tracked(index, size, numbers, (corners + 0.5) / np.array(size, np.float32), motion, sharpness)
         previous, last = grey, index
 
 

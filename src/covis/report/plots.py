@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from covis.consistency.results import PairScore
+from covis.consistency.results import CameraPaths, PairScore
 
 
 def score_curve(pairs: Sequence[PairScore]) -> str:
@@ -39,6 +39,24 @@ def score_matrix(pairs: Sequence[PairScore], frames: int) -> str:
     figure.colorbar(axes.imshow(scores, cmap="viridis", vmin=0), label="score (blank: unmatched or static)")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
+    return svg_url(figure)
+
+
+def camera_paths(paths: CameraPaths) -> str:
+    figure = Figure(figsize=(9, 2.9), layout="constrained")
+    above, side, turns = figure.subplots(1, 3)
+    lost = np.isin(paths.frames, paths.lost)
+    requested, recovered = (np.array(path) * [1, -1, 1] for path in (paths.requested, paths.recovered))
+    for axes, across, up in ((above, 0, 2), (side, 2, 1)):
+        axes.plot(requested[:, across], requested[:, up], "--", color="black", label="requested")
+        axes.plot(recovered[:, across], recovered[:, up], ".-", color="#1f6fb2", label="recovered")
+        axes.set_aspect("equal", adjustable="datalim")
+    above.set(title="from above", xlabel="right", ylabel="forward")
+    above.legend(frameon=False)
+    side.set(title="from the side", xlabel="forward", ylabel="up")
+    turns.plot(paths.frames, paths.rotation_degrees, ".-", color="#1f6fb2")
+    turns.plot(paths.lost, np.array(paths.rotation_degrees)[lost], "x", color="#c62828")
+    turns.set(title="rotation error" + " (×: not found)" * bool(paths.lost), xlabel="frame", ylabel="degrees", ylim=0)
     return svg_url(figure)
 
 

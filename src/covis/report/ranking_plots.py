@@ -50,8 +50,8 @@ def curves(result: CompareResult) -> Figure:
     for method, look in _looks(result):
         frames, scores = np.arange(len(method.curve)) + result.gap, np.array(method.curve, float)
         axes.plot(frames, scores, **look, markersize=np.clip(100 / len(frames), 1, 3))
-        if lost := sorted({p.second for s in method.sequences for p in s.pairs if p.status == "unmatched"}):
-            axes.plot(lost, scores[np.array(lost) - result.gap], "o", color=look["color"], **_RING)
+        if lost := sorted({i for s in method.sequences for i, p in enumerate(s.curve) if p.status == "unmatched"}):
+            axes.plot(frames[lost], scores[lost], "o", color=look["color"], **_RING)
     values = [score for method in result.rows for score in method.curve if score is not None]
     # An unmatched pair's spike would otherwise flatten the curves that are being compared.
     if values and min(values) > 0 and max(values) > 8 * np.median(values):
@@ -83,9 +83,11 @@ def trade_offs(result: CompareResult) -> Figure:
             if result.real and result.real.score is not None:
                 axes.axhline(result.real.score, color="black", linestyle="--", linewidth=1)
         else:
-            _scatter(axes, result, [method.motion for method in result.rows])
-            axes.set_xlabel("Camera motion (px a pair)")
-            axes.set_xlim(0, 1.1 * max(*(method.motion or 0 for method in result.rows), 1))
+            travels = result.pairing == "motion"
+            places = [method.travel if travels else method.motion for method in result.rows]
+            _scatter(axes, result, places)
+            axes.set_xlabel("Travel (px)" if travels else "Camera motion (px a pair)")
+            axes.set_xlim(0, 1.1 * max(*(place or 0 for place in places), 1))
         _from_zero(axes, result)
     return figure
 

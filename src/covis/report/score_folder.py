@@ -11,7 +11,7 @@ from covis.geometry.frame import Frame
 from covis.report.exhibits import WorstPairs
 from covis.report.pages import write_page
 from covis.report.pictures import HEAT, error_levels
-from covis.report.plots import score_curve, score_matrix
+from covis.report.plots import camera_paths, score_curve, score_matrix
 from covis.report.tables import pair_rows, write_csv
 from covis.runtime.files import to_json, write_text
 from covis.runtime.output import OutputFolder
@@ -40,6 +40,7 @@ class ScoreFolder:
             {
                 "sequence": s,
                 "chart": score_matrix(s.pairs, len(s.frames)) if result.pairing == "all" else score_curve(s.pairs),
+                "path": s.camera_paths and camera_paths(s.camera_paths),
                 "exhibits": self._worst[index].exhibits,
             }
             for index, s in enumerate(result.sequences)

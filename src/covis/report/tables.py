@@ -11,6 +11,9 @@ from covis.runtime.files import write_text
 
 
 def figure(value: float | None, digits: int = 4) -> str:
+    """A score that rounds to nothing is not shown as perfect."""
+    if value is not None and digits > 2 and not round(value, digits):
+        return f"<{10**-digits:.{digits}f}"
     return "-" if value is None else f"{value:.{digits}f}"
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from covis.geometry.camera import homogenise
+from covis.geometry.camera import Camera, homogenise
 from covis.geometry.frame import Frame
 
 USUAL_FOCAL = 0.9
@@ -77,6 +77,13 @@ class Cameras:
         reach[self.lens_of] = np.abs(self.bends) * np.linalg.norm(self.sizes / 2, axis=1) ** 3 / self.focals**2
         held = (reach < _LEAST_BEND)[:, None] & (np.arange(4) == 1)
         return replace(self, lenses=self.lenses * ~held, leeway=np.where(held, 1e-9, self.leeway))
+
+    def with_lenses(self, known: Sequence[Camera]) -> "Cameras":
+        """Held at these intrinsics, one for each photo, with no distortion."""
+        stated = np.array([((c.fx + c.fy) / 2, 0, c.cx - c.width / 2, c.cy - c.height / 2) for c in known])
+        lenses, lens_of = np.unique(stated / self.sizes.max(1, keepdims=True), axis=0, return_inverse=True)
+        lenses[:, 0] = np.log(lenses[:, 0])
+        return replace(self, lens_of=lens_of, lenses=lenses, expected=lenses, leeway=np.full_like(lenses, 1e-9))
 
     def with_pose(self, photo: int, rotation: Float[np.ndarray, "3 3"], position: Float[np.ndarray, "3"]) -> "Cameras":
         rotations, positions, placed = self.rotations.copy(), self.positions.copy(), self.placed.copy()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from covis.geometry.arrays import Mask, Plane
+from covis.geometry.camera import Camera
 from covis.geometry.frame import Frame
 from covis.geometry.view import View
 from covis.matching.graph import MatchGraph
@@ -65,6 +66,7 @@ def recover_poses(
     tracks: Mapping[Pair, Matches] = {},
     depths: DenseDepths | None = None,
     refine: Refine | None = None,
+    lenses: Sequence[Camera] | None = None,
 ) -> Recovery:
     """Place the largest group of photos that can be trusted, and refuse if there is none.
 
@@ -74,6 +76,7 @@ def recover_poses(
         tracks: Corners that were tracked from one frame of a video to another, in the frames' pixels.
         depths: For a photo whose matches have no sparse points near them.
         refine: The last step, once the cameras are trusted.
+        lenses: For each frame, a camera with its true intrinsics, which the last adjustment holds.
     """
     graph = MatchGraph(frames, tracks)
     graph.match_likely_pairs(SiftMatcher())
@@ -97,7 +100,8 @@ def recover_poses(
         raise CovisError("the photos show no depth: the camera hardly moves between them. It must move, not only turn")
     model = with_loops_closed(model, graph)
     final = refine(model.adjusted, graph.frames, graph.matches) if refine else None
-    final = final or (settle(model.table, model.cameras.unbent(), 10, fine=True) or model).adjusted
+    cameras, steps = (model.cameras.with_lenses(lenses), 30) if lenses else (model.cameras.unbent(), 10)
+    final = final or (settle(model.table, cameras, steps, fine=True) or model).adjusted
     placements = upright(placements_of(final.cameras), final.tracks.xyz[final.tracks.nearness > 0])
     return Recovery(placements, left_out, graph.matches, subject.masks if subject else None, not weak)
 

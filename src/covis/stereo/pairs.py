@@ -22,6 +22,7 @@ _OUTLINE_COST = 0.005  # The agreement that each pixel of an outline's misfit ou
 _MIN_EVIDENCE, _CHANCE_MARGIN, _BEYOND_CHANCE = 0.04, 0.07, 0.45  # Shares of each view's texture that was matched.
 _SAME_OBJECT = 0.55
 _MIN_COINCIDING = 0.3  # The share of the texture that must be in place for a view to count as unmoved.
+_MOST, _PART_MOTION = 0.85, 2.0  # So many matches must stay within so many pixels: a far sky stands still in flight.
 _Hypothesis = tuple[PlaneParallax, PlaneParallax, Matches]
 
 
@@ -68,7 +69,8 @@ def settled_match(first: PreparedFrame, second: PreparedFrame, matches: Matches)
     motion = motion_of(matches)
     if motion is None:
         return _UNMATCHED
-    return _still(first, second, motion) if motion < STATIC_MOTION and _coincide(first, second) else None
+    still = motion < STATIC_MOTION and np.quantile(distance(*matches.swapaxes(0, 1)), _MOST) < _PART_MOTION
+    return _still(first, second, motion) if still and _coincide(first, second) else None
 
 
 def _coincide(first: PreparedFrame, second: PreparedFrame) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from covis.consistency.results import PairScore, SequenceScore
-from covis.data.methods import given_cameras
+from covis.data.methods import given_cameras, given_masks
 from covis.evaluation import distributed
 from covis.evaluation.cache import Cache, default_folder, digest
 from covis.evaluation.colmap_sift import has_pycolmap
@@ -43,10 +43,14 @@ def compare(options: CompareOptions) -> CompareResult | None:
         say(["SED and TSED are left out: they need pycolmap, which is not installed. Some systems have no wheels."])
         o = replace(o, sed=False)
     cache = Cache(kept or (out / "cache" if out else default_folder()))
-    selection = Selection(root, real, [cache.folder, *filter(None, [out])])
+    if o.masks and o.preset != "rigid":
+        raise CovisError(f"the preset {o.preset} takes no masks")
+    lenient = o.preset != "rigid" or o.distance != "cosine"  # Only that scale has a worst value for failures.
+    selection = Selection(root, real, [cache.folder, *(Path(p) for p in (out, o.masks) if p)], lenient=lenient)
+    masks = given_masks(Path(o.masks), selection.shared) if o.masks else {}
     given = given_cameras(cameras, selection.shared) if cameras else {}
     scorer = make_scorer(o).to(own_device(o.device))
-    evaluator = Evaluator(o, scorer, cache, measures, given)
+    evaluator = Evaluator(o, scorer, cache, measures, given, masks)
 
     def pictures(method: MethodScore, sequence: SequenceScore, pair: PairScore) -> list[str]:
         named = (m for m in selection.methods if m.name == method.name)
@@ -66,12 +70,14 @@ def compare(options: CompareOptions) -> CompareResult | None:
             selection,
             evaluator,
             cache,
-            digest(evaluator.settings, list(measures), *map(str, (root, real, cameras)), o.sed),
+            digest(
+                evaluator.settings, list(measures), *map(str, (root, real, cameras, o.masks)), o.sed, o.follow_cameras
+            ),
         )
         if not distributed.is_leader():
             return None
         selection.narrow()
-        result = _without_paths(sum_up(selection, cache, scorer.header, o.gap, measures), root, real, cameras)
+        result = _without_paths(sum_up(selection, cache, scorer.header, o.gap or 1, measures), root, real, cameras)
         say(map(printable, result.notes))
         if out:
             compare_folder.write_comparison(folder, result, pictures)
@@ -90,9 +96,9 @@ def _without_paths(result: CompareResult, root: Path, *others: Path | None) -> C
 def _measure(selection: Selection, evaluator: Evaluator, cache: Cache, purpose: str) -> None:
     jobs = [(candidate, name, clip) for candidate in selection.candidates for name, clip in candidate.clips.items()]
 
-    def measure(index: int) -> Outcome:
+    def measure(index: int, by_motion: bool = False) -> Outcome:
         candidate, name, clip = jobs[index]
-        return evaluator.measure(printable(f"{candidate.name}/{name}"), clip)
+        return evaluator.measure(printable(f"{candidate.name}/{name}"), clip, by_motion=by_motion)
 
     names = [digest(candidate.name, candidate is selection.real, name) for candidate, name, _ in jobs]
     answers = distributed.share(purpose, names, lambda index: json.dumps(asdict(measure(index))))
@@ -105,5 +111,9 @@ def _measure(selection: Selection, evaluator: Evaluator, cache: Cache, purpose: 
         say([f"{cache.folder} is not shared with all machines, so {len(unseen):,} sequences are measured again."])
         for index in track(unseen, "Sequences"):
             outcomes[index] = measure(index)
+    # Scores of neighbours are on another scale, so if any sequence is a video, all are paired as one.
+    if any(outcome.by_motion for outcome in outcomes):
+        for index in (index for index, outcome in enumerate(outcomes) if not (outcome.by_motion or outcome.failure)):
+            outcomes[index] = measure(index, by_motion=True)
     for (candidate, name, _), outcome in zip(jobs, outcomes, strict=True):
         candidate.record(name, outcome)

@@ -35,6 +35,8 @@ class Aligned:
     overlap: float
     epipole: Float[np.ndarray, "3"] | None = None
     """If the alignment was free to choose along the lines through it."""
+    places: Float[Tensor, "height width 2"] | None = None
+    """Where each pixel lies in the other frame, in shares of its width and height, if the alignment is a warp."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Alignment:
     motion: float | None
     directions: tuple[Aligned, ...]
     """In the first frame's plane, then perhaps in the second's. Empty if unmatched."""
+    parallax: float | None = None
+    """In pixels, if the aligner measures it."""
 
 
 class Aligner(Protocol[Geometry]):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic
 
+import cv2
 import numpy as np
 import torch
 
@@ -10,11 +11,16 @@ from covis.consistency.aligners.interface import Aligned, Alignment, Encoded
 from covis.consistency.features.interface import Features
 from covis.consistency.filters import read_at, resize
 from covis.consistency.observation import Observation
-from covis.geometry.sampling import sample
+from covis.geometry.camera import dehomogenise, homogenise, pixel_centres
+from covis.geometry.sampling import distance, sample
+from covis.matching.two_view import MIN_MATCHES, magsac
 from covis.stereo.interface import Encoding, Match, Stereo, Warp
 from covis.stereo.known_depth import match_known
 
 _COARSEST = 8  # Token maps are compared at least every this many pixels.
+_SURE = 0.7  # The confidence of the pixels that parallax is read from.
+_PARALLAX_SAMPLES = 1000
+_PARALLAX_QUANTILE = 0.9  # A near object before a far wall shows depth, though it covers little.
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,8 @@ class RigidAligner(Generic[Encoding]):
     def align(self, first: Encoded[Encoding], second: Encoded[Encoding]) -> Alignment:
         match = self._match(first, second)
         directions = zip(match.warps or (), (first, second), (second, first), strict=False)
-        return Alignment(match.status, match.motion, tuple(_warped(*direction) for direction in directions))
+        aligned = tuple(_warped(*direction) for direction in directions)
+        return Alignment(match.status, match.motion, aligned, _parallax(match.warps[0]) if match.warps else None)
 
     def _match(self, first: Encoded[Encoding], second: Encoded[Encoding]) -> Match:
         a, b = first.observation, second.observation
@@ -37,6 +44,18 @@ class RigidAligner(Generic[Encoding]):
         if a.frame.depth is None or b.frame.depth is None:
             return self.stereo.match(first.geometry, second.geometry, (a.camera, b.camera))
         return match_known((a.camera, a.frame.depth, a.frame.content), (b.camera, b.frame.depth, b.frame.content))
+
+
+def _parallax(warp: Warp) -> float | None:
+    """How far the matched pixels lie from the best homography, which explains any pan, zoom or flat picture."""
+    sure = warp.confidence > _SURE
+    matches = np.stack([pixel_centres(*sure.shape)[sure], warp.positions[sure]], axis=1)
+    matches = matches[:: len(matches) // _PARALLAX_SAMPLES + 1]
+    homography = magsac(cv2.findHomography, matches, 1.0)[0] if len(matches) >= MIN_MATCHES else None
+    if homography is None:
+        return None
+    misses = distance(dehomogenise(homogenise(matches[:, 0]) @ homography.T), matches[:, 1])
+    return float(np.quantile(misses, _PARALLAX_QUANTILE))
 
 
 def _warped(warp: Warp, own: Encoded, other: Encoded) -> Aligned:
@@ -52,4 +71,4 @@ def _warped(warp: Warp, own: Encoded, other: Encoded) -> Aligned:
         here.append(resize(mine, size))
         there.append(read_at(theirs, places))
     overlap = float(mask.sum() / max(own.observation.frame.content.sum(), 1))
-    return Aligned(tuple(here), tuple(there), torch.from_numpy(mask).to(device), overlap, warp.epipole)
+    return Aligned(tuple(here), tuple(there), torch.from_numpy(mask).to(device), overlap, warp.epipole, grid)

@@ -21,3 +21,5 @@ class Distance:
     as_error: Callable[[Tensor], Tensor] = _unchanged
     """From the measure to an error map, in which 0 is good and 1 is bad."""
     higher_is_better: bool = False
+    is_rigid_error: bool = False
+    """Whether it is on the scale of the `rigid` preset, for which the rules on change and on motion were made."""

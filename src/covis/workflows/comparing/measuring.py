@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from covis.consistency.movement import Movement
 from covis.consistency.pairing import Pairing
-from covis.consistency.results import PairScore
+from covis.consistency.results import CameraErrors, CameraPaths, PairScore, SequenceScore
 from covis.consistency.scorer import Scorer
-from covis.consistency.sequence import score_pairs
+from covis.consistency.sequence import observations, score_scene
 from covis.data.clips import Clip
 from covis.data.loading import load_scene
 from covis.data.scene import Scene
-from covis.evaluation import sed
+from covis.evaluation import following, sed
 from covis.evaluation.cache import Cache, content_digest, digest
 from covis.evaluation.measures.interface import Measure, Sampler
 from covis.geometry.view import View
@@ -27,10 +28,10 @@ from covis.quality.distributions import Samples
 from covis.report.exhibits import WorstPairs
 from covis.runtime.errors import CovisError, first_line, machine_failure
 from covis.runtime.progress import track
-from covis.workflows.score import copy_side, observations, require_pairs
+from covis.workflows.score import copy_side
 
 Arrays = dict[str, np.ndarray]
-_PAIRS, _SED = "pairs", "sed"
+_PAIRS, _SED, _PATH = "sequence", "sed", "path"
 _READING = 2
 """It rises whenever the same files are read as other frames."""
 
@@ -46,20 +47,28 @@ class Outcome:
     """False if everything was in the cache already."""
     failure: str | None = None
     camera_failure: str | None = None
-    """Bad cameras cost a sequence only its SED."""
+    """Bad cameras cost a sequence only the measures that need them."""
     remarks: list[str] = field(default_factory=list)
     """How it was read, as sentences with a place for the names of the sequences that they apply to."""
+    requested: int | None = None
+    """The `Movement` of its cameras."""
+    by_motion: bool = False
 
     @property
     def posed(self) -> bool:
         return _SED in self.keys
 
-    def pairs(self, cache: Cache) -> list[PairScore]:
-        return [PairScore(**pair) for pair in _unpacked(cache.read(self.keys[_PAIRS], "pairs"))]
+    def sequence(self, cache: Cache, name: str) -> SequenceScore:
+        found = SequenceScore.from_dict(_unpacked(cache.read(self.keys[_PAIRS], "sequence")))
+        if _PATH in self.keys:
+            errors, paths = _unpacked(cache.read(self.keys[_PATH], "path"))
+            paths["standing_still"] = CameraErrors(**paths["standing_still"])
+            found = replace(found, camera=CameraErrors(**errors), camera_paths=CameraPaths(**paths))
+        return replace(found, name=name, frames=self.labels[: len(found.frames)])
 
     def pictures(self, cache: Cache, pair: PairScore) -> list[str]:
         """For one of the sequence's worst pairs."""
-        return _unpacked(cache.read(self.keys[_PAIRS], "pictures"))[str(pair.first)]
+        return _unpacked(cache.read(self.keys[_PAIRS], "pictures"))[_name_of(pair)]
 
     def medians(self, cache: Cache) -> list[float]:
         return cache.read(self.keys[_SED], "medians").tolist()
@@ -76,9 +85,11 @@ class Evaluator:
         cache: Cache,
         measures: Mapping[str, Measure],
         cameras: Mapping[str, Path],
+        masks: Mapping[str, Path],
     ) -> None:
         self._scorer, self._pairing, self._cache = scorer, Pairing(gap=options.gap), cache
         self._cameras, self._epipolar, self._side = cameras, options.sed, copy_side(options)
+        self._masks, self._follow = masks, options.follow_cameras
         self._samplers: dict[str, tuple[Sampler, list[object]]] = {}
         for key, measure in {measure.key: measure for measure in measures.values()}.items():
             local = (name := getattr(options, f"{key}_weights", None)) and Path(name)
@@ -88,8 +99,9 @@ class Evaluator:
         self.settings = digest(asdict(scorer.header), options.gap, *weights)
         """A digest of all that a score depends on, besides the frames."""
 
-    def measure(self, label: str, clip: Clip) -> Outcome:
-        outcome = Outcome()
+    def measure(self, label: str, clip: Clip, *, by_motion: bool = False) -> Outcome:
+        """`by_motion` pairs photos so too."""
+        outcome, pairing = Outcome(), Pairing("motion") if by_motion else self._pairing
 
         def keep(kind: str, settings: list[object], compute: Callable[[], Arrays]) -> None:
             key = digest(kind, _READING, content, *settings)
@@ -102,37 +114,38 @@ class Evaluator:
 
         try:
             with _blaming(clip):
-                scene = load_scene(clip, long_side=self._side, own_cameras=False)
+                scene = load_scene(clip, masks=self._masks.get(clip.name), long_side=self._side, own_cameras=False)
                 content, outcome.labels = content_digest(scene.files), scene.labels
-            if self._scorer.method.rigid and any(frame.mask for frame in scene.frames):
+            if self._scorer.method.rigid and clip.name not in self._masks and any(frame.mask for frame in scene.frames):
                 outcome.remarks.append("The masks stored with {} are used: what they hide is not scored.")
-            keep(_PAIRS, [self.settings], partial(self._score, label, scene))
+            keep(_PAIRS, [self.settings, by_motion], partial(self._score, label, scene, pairing))
+            outcome.by_motion = outcome.sequence(self._cache, label).pairing == "motion"
             for key, (sampler, settings) in self._samplers.items():
                 keep(key, settings, partial(_sample, sampler, scene))
         except CovisError as error:
             return Outcome(failure=first_line(error))
         try:
             with _blaming(clip):
-                posed = self._posed(clip, outcome) if self._epipolar else None
-            if posed:
-                keep(_SED, [sed.VERSION, self._pairing.gap, _numbers(posed)], partial(self._sed, label, posed))
+                posed = self._posed(clip, outcome)
+                outcome.requested = Movement.of_cameras(posed.cameras).value if posed else None
+            if posed and self._follow:
+                keep(_PATH, [following.VERSION, _numbers(posed)], partial(_path, label, posed))
+            if posed and self._epipolar:
+                keep(_SED, [sed.VERSION, self._pairing.step, _numbers(posed)], partial(self._sed, label, posed))
         except CovisError as error:
-            outcome.camera_failure = first_line(error)
+            outcome.camera_failure = first_line(error) if self._epipolar or self._follow else None
         return outcome
 
-    def _score(self, label: str, scene: Scene) -> Arrays:
-        require_pairs(scene, self._pairing)
-        pairs, worst = [], WorstPairs(self._scorer.header)
-        scored = score_pairs(self._scorer, observations(scene), self._pairing)
-        for pair, frames in track(scored, f"Scoring {label}", self._pairing.count(len(scene))):
-            pairs.append(pair.to_dict())
-            worst.add(pair, frames)
-        require_pairs(scene, self._pairing, len(pairs))
-        pictures = {exhibit.pair.first: exhibit.pictures for exhibit in worst.exhibits}
-        return {"pairs": _packed(pairs), "pictures": _packed(pictures)}
+    def _score(self, label: str, scene: Scene, pairing: Pairing) -> Arrays:
+        worst = WorstPairs(self._scorer.header)
+        sequence = score_scene(self._scorer, scene, pairing, witness=worst.add, label=label)
+        pictures = {_name_of(exhibit.pair): exhibit.pictures for exhibit in worst.exhibits}
+        return {"sequence": _packed(sequence.to_dict()), "pictures": _packed(pictures)}
 
     def _posed(self, clip: Clip, outcome: Outcome) -> Scene | None:
-        scene = load_scene(clip, cameras=self._cameras.get(clip.name), long_side=self._side)
+        scene = load_scene(
+            clip, cameras=self._cameras.get(clip.name), masks=self._masks.get(clip.name), long_side=self._side
+        )
         if not scene.is_posed:
             return None
         if lacking := [frame.name for frame in scene.frames if not frame.entry]:
@@ -144,7 +157,7 @@ class Evaluator:
         frame, camera = next(replace(scene, frames=[replace(scene.frames[0], entry=None)]).read()), entries[0].camera
         if frame.width != frame.height or entries[0].distortion or frame.has_shape_of(camera.width, camera.height):
             return scene
-        outcome.remarks.append("SED and TSED take the square frames of {} as centre crops of the cameras' views.")
+        outcome.remarks.append("The square frames of {} are taken as centre crops of the cameras' views.")
         cropped = (replace(entry, camera=entry.camera.square()) for entry in entries)
         return replace(scene, frames=[replace(f, entry=e) for f, e in zip(scene.frames, cropped, strict=True)])
 
@@ -152,6 +165,15 @@ class Evaluator:
         seen = (observation.resized(sed.SIZE) for observation in observations(scene))
         views = (View(each.frame, each.camera) for each in track(seen, f"SED of {label}", len(scene)) if each.camera)
         return {"medians": np.fromiter(sed.median_distances(views, self._pairing), float)}
+
+
+def _name_of(pair: PairScore) -> str:
+    return f"{pair.first}-{pair.second}"
+
+
+def _path(label: str, scene: Scene) -> Arrays:
+    errors, paths = following.follow(scene, label)
+    return {"path": _packed([asdict(errors), asdict(paths)])}
 
 
 def _sample(sampler: Sampler, scene: Scene) -> Arrays:

@@ -27,7 +27,7 @@ class Candidate:
         self.clips = {name: clip for name, clip in self.found.items() if isinstance(clip, Clip)}
 
     def keep(self, names: list[str]) -> None:
-        self.clips = {name: self.clips[name] for name in names}
+        self.clips = {name: self.clips[name] for name in names if name in self.clips}
 
     def record(self, name: str, outcome: Outcome) -> None:
         self.outcomes[name] = outcome
@@ -43,8 +43,10 @@ class Candidate:
 
 
 class Selection:
-    def __init__(self, root: Path, real: Path | None, own_folders: list[Path]) -> None:
-        """`real` is a path, or the name of a folder in `root`."""
+    def __init__(self, root: Path, real: Path | None, own_folders: list[Path], *, lenient: bool) -> None:
+        """`real` is a path, or the name of a folder in `root`. If `lenient`, what one method lacks is left out for
+        all; otherwise it stays, to be counted as a failure."""
+        self._lenient = lenient
         if real is not None and len(real.parts) == 1 and (root / real).is_dir():
             if real.exists() and not real.samefile(root / real):
                 raise CovisError(
@@ -61,11 +63,13 @@ class Selection:
         self.narrow()
 
     def narrow(self) -> None:
-        """To the methods that have a usable sequence, and the sequences that all of those have."""
+        """To the methods that have a usable sequence, and the sequences that they may be compared on."""
         self.methods = [method for method in self._all if method.clips]
         if not self.methods:
             raise CovisError(f"no sequence could be scored: {self.failures()[0].reason}")
-        self.shared = [name for name in self.methods[0].clips if all(name in m.clips for m in self.methods)]
+        having = [method.clips if self._lenient else method.found for method in self.methods]
+        usable = list(dict.fromkeys(name for method in self.methods for name in method.clips))
+        self.shared = [name for name in usable if all(name in names for names in having)]
         if not self.shared and (failures := self.failures()):
             broken = listed([f"{failure.method}/{failure.sequence}" for failure in failures])
             raise CovisError(f"the methods share no usable sequence. Broken: {broken}. {failures[0].reason}")
@@ -74,6 +78,10 @@ class Selection:
             raise CovisError(
                 f"the methods in {self._root} share no usable sequence: they need the same names, and have {examples}"
             )
+        self.keep(self.shared if self._lenient else usable)
+
+    def keep(self, names: list[str]) -> None:
+        self.shared = names
         for method in self.methods:
             method.keep(self.shared)
         if self.real and (same_scenes := [name for name in self.shared if name in self.real.clips]):
@@ -96,7 +104,8 @@ class Selection:
     def notes(self) -> Iterator[str]:
         failures = self.failures()
         for failure in failures[:_NAMED_FAILURES]:
-            yield f"{failure.method}/{failure.sequence} is broken, and left out: {failure.reason}"
+            fate = "" if failure.sequence in self.shared else ", and left out"
+            yield f"{failure.method}/{failure.sequence} is broken{fate}: {failure.reason}"
         if rest := failures[_NAMED_FAILURES:]:
             yield f"Also broken: {listed([f'{f.method}/{f.sequence}' for f in rest])}. The JSON lists them all."
         for method in self._all:
