@@ -32,7 +32,10 @@ def main(data: tyro.conf.Positional[Path]) -> None:
     cloud = cloud.map(lambda tensor: tensor[torch.linspace(0, len(cloud) - 1, 73_000).long()])
     ticks: list[float] = []
     with covis.report_progress(lambda task, done, total: ticks.append(time.perf_counter())):
-        trained = train(training_data, replace(recipe, init=lambda _: cloud, steps=300, coarse_share=0, strategies=()))
+        trained = train(
+            training_data,
+            replace(recipe, init=lambda _: cloud, steps=300, coarse_share=0, strategies=()),
+        )
     times = 1000 * np.diff(ticks)
     print(f"step: {np.median(times[5:35]):.1f} ms at the start, {np.median(times[-50:]):.1f} ms after 300 steps")
     began = time.perf_counter()

@@ -26,9 +26,8 @@ def tie_cameras(names: Sequence[str], entries: Sequence[CameraEntry], source: Pa
         raise CovisError(f"{source} has {len(entries)} cameras for {len(names)} {kind}")
     # LLFF stores no names, and its tools sort the images' as plain strings.
     order: Callable[[str], object] = natural_order if entries[0].name else str
-    tied = _by_order(names, entries, order)
-    first = f"The first is {min(names, key=order)}."  # type: ignore[arg-type]
-    return tied, [f"No name in {source} is a frame's, so its cameras are tied to the frames by their order. {first}"]
+    note = f"{source} does not name the frames, so its cameras are tied to them by their order."
+    return _by_order(names, entries, order), [note]
 
 
 def tie_maps(names: Sequence[str], files: Sequence[Path], folder: Path, kind: str) -> Tied[Path]:

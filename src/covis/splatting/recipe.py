@@ -93,6 +93,9 @@ class Recipe:
     """The share of the run after which each further degree starts."""
     coarse_share: float = 0.0
     """This first share of the run trains at half the resolution."""
+    small_every: int = 0
+    """Afterwards, one step in this many trains at about the smallest size that splats are shown at. Renderers widen
+    Gaussians by a fixed part of a pixel, so a splat trained at one size alone is too dense when drawn smaller."""
     ssim_share: float = 0.2
     dropout: tuple[float, float] = 0.0, 0.0
     """The share of the Gaussians hidden on each step, in the first half of the run and in the second."""

@@ -19,6 +19,8 @@ from covis.splatting.model import GaussianModel
 from covis.splatting.recipe import PERIOD, Recipe, Step, default_rates
 from covis.splatting.training_data import TrainingData
 
+_SMALL_SIDE = 512
+
 
 @dataclass
 class TrainState:
@@ -48,13 +50,15 @@ def train(
     first_rates = {**default_rates(data), **recipe.rates}
     full = [View(replace(view.frame, pixels=view.frame.image), view.camera) for view in data.views]
     coarse = [View(view.frame.scaled(0.5).to(device), view.camera) for view in full]
+    small = [View(view.frame.within(_SMALL_SIDE).to(device), view.camera) for view in full]
     full = [View(view.frame.to(device), view.camera) for view in full]
 
     unread: list[Tensor] = []  # To read each loss at once would be to wait for the GPU.
     for number in track(range(len(state.losses) + 1, recipe.steps + 1), "Training"):
         random, index = np.random.default_rng([seed, 0, number]), _view_of_step(number, len(full), seed)
         share = number / recipe.steps
-        view = (coarse if share <= recipe.coarse_share else full)[index]
+        is_small = recipe.small_every and number % recipe.small_every == 1
+        view = (coarse if share <= recipe.coarse_share else small if is_small else full)[index]
         # Under a changing background, only empty space matches a transparent pixel.
         changing = recipe.random_background or view.frame.mask is not None
         background = upload(random.random(3, np.float32), device) if changing else None

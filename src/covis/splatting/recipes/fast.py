@@ -30,6 +30,7 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         sh_degree=1,
         sh_interval=0.3,
         coarse_share=0.35,
+        small_every=4,
         dropout=(0, 0) if "dropout" in without else dropout,
         random_background=True,
         losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.3, 0.1))],
