@@ -1,12 +1,11 @@
 """DINO ViT-S/16 (Caron et al. 2021, Apache 2.0)."""
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from covis.networks.transformer import PATCH, Block, PatchEmbedding, layer_norm
+from covis.networks.transformer import PATCH, Block, PatchEmbedding, layer_norm, resized_positions
 from covis.networks.weights import Published, load_into, read_tensors
 
 _WIDTH, _DEPTH, _GRID = 384, 12, 14
@@ -39,16 +38,11 @@ class Dino(nn.Module):
         self, images: Float[Tensor, "batch 3 height width"], depth: int = _DEPTH
     ) -> Float[Tensor, "batch 384 rows columns"]:
         """The patch tokens after `depth` blocks and the final norm, for images in [0, 1] with sides divisible by 16."""
-        rows, columns = images.shape[2] // PATCH, images.shape[3] // PATCH
-        patches = self.patch_embed(normalise(images)) + self._positions(rows, columns)
+        rows = images.shape[2] // PATCH
+        patches = self.patch_embed(normalise(images)) + resized_positions(
+            self.pos_embed[:, 1:], images.shape[2:], PATCH
+        )
         tokens = torch.cat([(self.cls_token + self.pos_embed[:, :1]).expand(len(images), -1, -1), patches], dim=1)
         for block in self.blocks[:depth]:
             tokens = block(tokens)
         return rearrange(self.norm(tokens)[:, 1:], "b (h w) c -> b c h w", h=rows)
-
-    def _positions(self, rows: int, columns: int) -> Float[Tensor, "1 tokens 384"]:
-        """Resized by the original's slightly enlarged scale factors, which timm does not reproduce."""
-        grid = rearrange(self.pos_embed[:, 1:], "1 (h w) c -> 1 c h w", h=_GRID)
-        if (rows, columns) != (_GRID, _GRID):
-            grid = F.interpolate(grid, scale_factor=((rows + 0.1) / _GRID, (columns + 0.1) / _GRID), mode="bicubic")
-        return rearrange(grid, "1 c h w -> 1 (h w) c")

@@ -1,5 +1,7 @@
 """Pre-norm transformer blocks, with the parameter names that published ViT checkpoints use."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -29,6 +31,18 @@ def layer_norm(width: int) -> nn.LayerNorm:
     return nn.LayerNorm(width, eps=1e-6)
 
 
+def resized_positions(learned: Float[Tensor, "1 square width"], size: torch.Size, patch: int) -> Tokens:
+    """A square grid of learned positions, for an image of `size`.
+
+    It is resized by DINO's slightly enlarged scale factors, which timm does not reproduce.
+    """
+    side, (rows, columns) = math.isqrt(learned.shape[1]), (length // patch for length in size)
+    grid = rearrange(learned, "1 (h w) c -> 1 c h w", h=side)
+    if size[0] != size[1] or rows != side:
+        grid = F.interpolate(grid, scale_factor=((rows + 0.1) / side, (columns + 0.1) / side), mode="bicubic")
+    return rearrange(grid, "1 c h w -> 1 (h w) c")
+
+
 def rotary_positions(rows: int, columns: int, like: Tensor) -> Turns:
     """2D RoPE with base 100: the first half of a head turns with the row, the second with the column."""
     places = torch.cartesian_prod(torch.arange(rows), torch.arange(columns))
@@ -49,9 +63,9 @@ def _attend(q: Tokens, k: Tokens, v: Tokens, q_turns: Turns | None, k_turns: Tur
 
 
 class PatchEmbedding(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, patch: int = PATCH, bias: bool = True) -> None:
         super().__init__()
-        self.proj = nn.Conv2d(3, width, PATCH, stride=PATCH)
+        self.proj = nn.Conv2d(3, width, patch, stride=patch, bias=bias)
 
     def forward(self, images: Float[Tensor, "batch 3 height width"]) -> Tokens:
         return rearrange(self.proj(images), "b c h w -> b (h w) c").contiguous()
