@@ -76,7 +76,14 @@ def small_tensors(descriptors=True):
     }
 
 
-def save_featup(path):
-    keys = {key: shape for key, shape in manifest("featup-dino16")["keys"].items() if not key.startswith("model.0.")}
+def clip_tensors():
+    listed = manifest("other-backbones")["clip"]
+    factor = {key: next((f for part, f in listed["factors"].items() if part in key), 1) for key in listed["keys"]}
+    return {key: (rule_tensor(key, shape) * factor[key]).half() for key, shape in listed["keys"].items()}
+
+
+def save_featup(path, backbone="dino16"):
+    listed = manifest("featup-dino16") if backbone == "dino16" else manifest("other-backbones")[f"featup-{backbone}"]
+    keys = {key: shape for key, shape in listed["keys"].items() if not key.startswith("model.0.")}
     torch.save({"state_dict": {key: rule_tensor(key, shape) for key, shape in keys.items()}, "epoch": 1}, path)
     return path

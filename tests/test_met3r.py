@@ -17,7 +17,10 @@ from synthetic import camera_at, photograph, save_frames, save_scene, walk
 import covis
 from covis.geometry.camera import pixel_centres
 from covis.geometry.sampling import distance
+from covis.networks.depth import DepthModel
+from covis.networks.detector import SubjectDetector
 from covis.networks.mast3r import Encoding, Mast3r, PointMap
+from covis.networks.timm_vit import TimmVit
 from covis.networks.weights import Published, read_tensors
 from covis.networks.winograd import Conv3x3
 from covis.stereo.mast3r import Mast3rStereo
@@ -121,7 +124,10 @@ def test_raft_and_timm_features_leave_global_state_alone(tmp_path):
     torch.save(flow.raft_large().state_dict(), tmp_path / "raft.pth")
     images, state = noise(2, 2, 3, 70, 60), torch.get_rng_state()
     metric = covis.MEt3R(
-        backbone="raft", feature_backbone="dinov2", upsampler="bilinear", stereo_weights=tmp_path / "raft.pth"
+        backbone="raft",
+        feature_backbone="vit_small_patch14_dinov2.lvd142m",
+        upsampler="bilinear",
+        stereo_weights=tmp_path / "raft.pth",
     )
     scores, mask = metric.train()(images, return_overlap_mask=True)
     assert torch.equal(torch.get_rng_state(), state)
@@ -132,8 +138,9 @@ def test_raft_and_timm_features_leave_global_state_alone(tmp_path):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"feature_backbone": "maskclip"}, "maskclip"),
-        ({"feature_backbone": "dinov2"}, "only for dino16, not for dinov2"),
+        ({"feature_backbone": "resnet50"}, "resnet50"),
+        ({"feature_backbone": "vit_tiny_patch16_224"}, "FeatUp was not trained for vit_tiny"),
+        ({"feature_backbone": "maskclip"}, "not a FeatUp checkpoint"),
         ({"backbone": "dust3r"}, "holds mast3r"),
         ({"distance": "l1"}, "l1"),
         ({"rasterizer_kwargs": {"blur": 1}}, "blur"),
@@ -182,6 +189,22 @@ def test_downloads_state_the_licence_and_check_the_digest(tmp_path, monkeypatch,
         server.shutdown()
     assert "non-commercial" in caplog.text
     assert good.path().is_file()
+
+
+def test_a_silent_hub_is_asked_once_by_every_library(tmp_path, monkeypatch):
+    pytest.importorskip("timm"), pytest.importorskip("transformers")
+    asked = []
+
+    def no_answer(address):
+        asked.append(address)
+        raise ConnectionError("no answer")
+
+    monkeypatch.setattr("covis.networks.weights._knock", no_answer)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    for load in (SubjectDetector, partial(DepthModel, "someone/depth"), partial(TimmVit, "vit_tiny_patch16_224")):
+        with pytest.raises(covis.CovisError, match="no answer"):
+            load()
+    assert len(asked) == 3
 
 
 def test_the_paper_preset_is_symmetric_and_a_frozen_video_is_static(weights):

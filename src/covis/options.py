@@ -76,7 +76,7 @@ class MethodOptions(_Met3rWeights, _Writing, _Computing):
     backbone: Literal["builtin", "mast3r", "dust3r", "raft"] | None = None
     """The network that aligns frames under the met3r presets."""
     features: str | None = None
-    """dino16, dinov2, or any timm vision transformer, in place of the preset's own."""
+    """dino16, dinov2, maskclip, or any timm vision transformer, in place of the preset's own."""
     upsampler: Literal["featup", "nearest", "bilinear", "bicubic"] | None = None
     """How those features reach the frame's resolution."""
     distance: Literal["cosine", "mse", "rmse", "psnr", "ssim", "lpips"] = "cosine"

@@ -14,7 +14,7 @@ from covis.consistency.distances.interface import Distance
 from covis.consistency.distances.rigid import rigid_error
 from covis.consistency.features.colour import Colour
 from covis.consistency.features.detail import DinoAndDetail
-from covis.consistency.features.upsampled import UpsampledTokens
+from covis.consistency.features.upsampled import BACKBONES, UpsampledTokens
 from covis.consistency.point_render import Raster
 from covis.networks.mast3r import Mast3r
 from covis.runtime.errors import CovisError
@@ -64,22 +64,22 @@ class Method:
             return replace(self, backbone=backbone, features=DETAIL)
         features, upsampler = self.features or "dino16", self.upsampler or ("bilinear" if self.rigid else "featup")
         _require("upsampler", upsampler, _UPSAMPLERS)
-        if features in ("maskclip", "vit", "clip", "resnet50", DETAIL):
+        if features in ("vit", "clip", "resnet50", DETAIL):
             raise CovisError(
-                f"the features {features} are not offered here: choose dino16, dinov2, or a timm ViT by its name"
+                f"the features {features} are not offered: choose {', '.join(BACKBONES)}, or a timm ViT by its name"
             )
-        if upsampler == "featup" and features != "dino16":
-            raise CovisError(
-                f"FeatUp is offered only for dino16, not for {features}: choose nearest, bilinear or bicubic"
-            )
-        return replace(self, backbone=backbone, features=features, upsampler=upsampler)
+        if upsampler == "featup" and features not in BACKBONES:
+            raise CovisError(f"FeatUp was not trained for {features}: choose nearest, bilinear or bicubic")
+        use_norm = self.use_norm and features != "maskclip"  # Its FeatUp was published only with no ChannelNorm.
+        return replace(self, backbone=backbone, features=features, upsampler=upsampler, use_norm=use_norm)
 
     def make_features(self) -> nn.Module:
         if self.features == DETAIL:
             return DinoAndDetail()
         if self.features and self.upsampler:
             guide = self.preset != "met3r"  # FeatUp was trained with a normalised guide; release 1.0.1 gives it none.
-            return UpsampledTokens(self.features, self.upsampler, self.use_norm, guide, self.featup_weights)
+            whole = self.rigid or self.features != "maskclip"  # Upstream stretches its tokens over a ragged edge.
+            return UpsampledTokens(self.features, self.upsampler, self.use_norm, guide, self.featup_weights, whole)
         return Colour(signed=self.backbone == "raft" and self.distance in ("mse", "rmse", "ssim"))
 
     def make_aligner(self, raster: Raster, measure_motion: bool) -> Aligner:

@@ -17,8 +17,8 @@ class DepthModel:
     def __init__(self, name: str | Path, device: str | torch.device = "cpu") -> None:
         """`name` is a hub id or a folder, and the model runs on `device`. Code that comes with it is never run."""
         transformers = import_extra("transformers", "depth", "a depth model")
-        source = model_folder(name)
         try:
+            source = model_folder(name)
             self._processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
             network = transformers.AutoModelForDepthEstimation.from_pretrained(source, trust_remote_code=False)
         except Exception as error:  # A missing folder, a failed download and a wrong architecture each raise their own.

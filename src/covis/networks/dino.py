@@ -10,7 +10,11 @@ from covis.networks.weights import Published, load_into, read_tensors
 
 _WIDTH, _DEPTH, _GRID = 384, 12, 14
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_PUBLISHED = Published("timm/vit_small_patch16_224.dino", "10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4")
+_PUBLISHED = Published(
+    "timm/vit_small_patch16_224.dino",
+    "10e440b8a34dfd657a90f2fcaa988c6b6a2f0da4",
+    "8d4795b8e4e327c6d841e15a2e3e6d88c45346256a43f8cdae8c26d92c806f7a",
+)
 
 
 def normalise(images: Float[Tensor, "*batch 3 height width"]) -> Float[Tensor, "*batch 3 height width"]:

@@ -20,14 +20,20 @@ _RADIUS, _TAPS = 3, 7
 _TILE, _READ = 8, 12
 _GPU_TILES = 1024  # All of a 256×256 image, in about 0.5 GB.
 _FOLDER = "https://marhamilresearch4.blob.core.windows.net/feature-upsampling-public/pretrained/"
-_FILE = "dino16_jbu_stack_cocostuff.ckpt"
-_SHA256 = "407dff491058280abfbf38647e9365bf6397bc53d03b13251ed5a6715ef8d1b2"
+_SHA256 = {  # As other projects pin them. None is known for the checkpoints with no ChannelNorm.
+    "dino16": "407dff491058280abfbf38647e9365bf6397bc53d03b13251ed5a6715ef8d1b2",
+    "dinov2": "438dad4dedb3c3ba4b7fa13d1c8eb465dafd323dadc039afd04b15178ea7b38c",
+}
 
 
-def featup_tensors(local: Path | None, use_norm: bool) -> tuple[dict[str, Tensor], Path]:
-    address, digest = (_FOLDER + _FILE, _SHA256) if use_norm else (f"{_FOLDER}no_norm/{_FILE}", None)
-    advice = "pass a local copy with --featup-weights"
-    path = Published(address, sha256=digest, local_copy=advice, shares_name=not use_norm).path(local)
+def featup_tensors(backbone: str, use_norm: bool, local: Path | None) -> tuple[dict[str, Tensor], Path]:
+    """The checkpoint that was trained for `backbone`, with its ChannelNorm or with none."""
+    path = Published(
+        f"{_FOLDER}{'' if use_norm else 'no_norm/'}{backbone}_jbu_stack_cocostuff.ckpt",
+        sha256=_SHA256.get(backbone) if use_norm else None,
+        local_copy="pass a local copy with --featup-weights",
+        shares_name=not use_norm and backbone in _SHA256,
+    ).path(local)
     return read_tensors(path), path
 
 
@@ -114,14 +120,14 @@ class _Stage(nn.Module):
 
 
 class FeatUp(nn.Module):
-    def __init__(self, channels: int = 384) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
         self.up1, self.up2, self.up3, self.up4 = (_Stage() for _ in range(4))
         self.fixup_proj = nn.ModuleDict({"1": nn.Conv2d(channels, channels, 1)})
 
     def forward(
         self, tokens: Float[Tensor, "channels rows columns"], image: Float[Tensor, "3 height width"]
-    ) -> Float[Tensor, "channels height width"]:
+    ) -> Float[Tensor, "channels 16*rows 16*columns"]:
         # The closing 1×1 convolution commutes with the filters, so it runs on the tokens. Only its bias waits.
         closing, pixels = self.fixup_proj["1"], tokens.movedim(0, -1)
         pixels = pixels + 0.1 * F.linear(pixels, closing.get_parameter("weight").flatten(1))

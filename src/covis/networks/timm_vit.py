@@ -1,11 +1,22 @@
 """Any vision transformer of the timm library, as a map of patch tokens."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from covis.networks.weights import Published
 from covis.runtime.errors import CovisError, first_line, import_extra
+
+
+def _fetched(timm: Any, name: str) -> dict[str, Any] | None:
+    """Points timm at weights that are fetched as all others are. An unusual source is left to it."""
+    listed = timm.models.get_pretrained_cfg(name)
+    if not listed or not listed.hf_hub_id or listed.hf_hub_filename:
+        return None
+    return {"file": str(Published(listed.hf_hub_id).path()), "custom_load": False}
 
 
 class TimmVit(nn.Module):
@@ -14,7 +25,9 @@ class TimmVit(nn.Module):
         timm = import_extra("timm", "met3r", f"the feature network {name}")
         try:
             with torch.random.fork_rng(devices=[]):
-                self.network = timm.create_model(name, pretrained=True, dynamic_img_size=True, num_classes=0)
+                self.network = timm.create_model(
+                    name, True, pretrained_cfg_overlay=_fetched(timm, name), dynamic_img_size=True, num_classes=0
+                )
             self.patch: int = self.network.patch_embed.patch_size[0]
         except Exception as error:  # An unknown name, another architecture and a failed download each raise their own.
             raise CovisError(f"cannot load {name} as a timm vision transformer: {first_line(error)}") from error

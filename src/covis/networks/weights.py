@@ -94,8 +94,7 @@ class Published:
         if self._is_address:
             return self._address_file if self._address_file.is_file() else None
         if "*" in self.file:
-            snapshots = Path(constants.HF_HUB_CACHE, f"models--{self.source.replace('/', '--')}", "snapshots")
-            return self._last(snapshots.rglob("*"))
+            return self._last(_snapshots(self.source).rglob("*"))
         found = try_to_load_from_cache(self.source, self.file, revision=self.revision)
         return Path(found) if isinstance(found, str) else None
 
@@ -120,11 +119,21 @@ class Published:
 
 
 def model_folder(name: str | Path) -> str | Path:
-    """For a model that its own library loads: its folder in the user's weights, if it is there, or else `name`."""
-    folder = os.environ.get(FOLDER_VARIABLE)
-    if folder and not Path(name).exists() and (supplied := Path(folder, Path(name).name).expanduser()).is_dir():
-        return supplied
+    """For a model that its own library loads: its folder in the user's weights, if it is there, or else `name`.
+
+    Raises at once if the model must be downloaded and the hub does not answer.
+    """
+    if Path(name).exists():
+        return name
+    if (folder := os.environ.get(FOLDER_VARIABLE)) and (own := Path(folder, Path(name).name).expanduser()).is_dir():
+        return own
+    if not _snapshots(str(name)).is_dir():
+        _knock(hf_hub_url(str(name), "config.json"))
     return name
+
+
+def _snapshots(repository: str) -> Path:
+    return Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
 
 
 def _highest(paths: Iterable[Path]) -> Path | None:

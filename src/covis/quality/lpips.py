@@ -27,6 +27,11 @@ class _Stage:
 
 _VGG = _Stage((0, 2)), _Stage((5, 7), 2), _Stage((10, 12, 14), 2), _Stage((17, 19, 21), 2), _Stage((24, 26, 28), 2)
 _ALEXNET = _Stage((0,), stride=4), _Stage((3,), 3), _Stage((6,), 3), _Stage((8,)), _Stage((10,))
+_VGG_WEIGHTS = Published(
+    "timm/vgg16.tv_in1k",
+    "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+    "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+)
 
 
 class Lpips:
@@ -42,7 +47,7 @@ class Lpips:
 
     @staticmethod
     def vgg() -> "Lpips":
-        return Lpips("vgg", _VGG, Published("timm/vgg16.tv_in1k").path())
+        return Lpips("vgg", _VGG, _VGG_WEIGHTS.path())
 
     @staticmethod
     def alexnet(local: Path | None) -> "Lpips":

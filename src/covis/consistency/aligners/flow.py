@@ -23,9 +23,8 @@ class FlowAligner(LearnedAligner[Signed]):
     def __init__(self, weights: Path | None, symmetric: bool, measure_motion: bool) -> None:
         super().__init__(symmetric, measure_motion)
         models = import_extra("torchvision.models.optical_flow", "met3r", "the raft backbone")
-        path = Published(
-            models.Raft_Large_Weights.DEFAULT.url, local_copy="pass a local copy with --stereo-weights"
-        ).path(weights)
+        address = "https://download.pytorch.org/models/raft_large_C_T_SKHT_V2-ff5fadd5.pth"
+        path = Published(address, sha256="ff5fadd5", local_copy="pass a local copy with --stereo-weights").path(weights)
         with torch.random.fork_rng(devices=[]), reading(path, "RAFT's weights"):
             self.network = models.raft_large()
             self.network.load_state_dict(read_tensors(path))
