@@ -1,4 +1,5 @@
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -77,6 +78,20 @@ def test_a_failed_download_gives_one_line(tmp_path, monkeypatch, run):
 def test_help_does_not_load_torch():
     program = "import sys, covis.cli.main as c; assert not {'torch', 'numpy'} & set(sys.modules); c.main(['--help'])"
     assert b"splat" in subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
+
+
+def test_output_that_is_redirected_under_a_narrow_encoding(tmp_path):
+    for method in ("café", "模型"):
+        save_frames(tmp_path / method / "clip", walk(2))
+    line = [sys.executable, "-m", "covis", "compare", tmp_path, "--size", "128", "--cache", tmp_path / ".cache"]
+    done = subprocess.run(line, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert all(words in done.stdout.decode("cp1252") for words in (" v ", "café", r"\u6a21\u578b"))
+
+
+def test_scoring_imports_nothing_slow_that_it_does_not_use():
+    program = "import sys, covis; covis.score; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True, text=True).stdout.split()
+    assert not {"torch._dynamo", "torchmetrics", "matplotlib", "kornia", "scipy.stats", "covis.splatting"} & set(loaded)
 
 
 def test_the_demo(tmp_path):

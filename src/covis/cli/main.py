@@ -1,7 +1,9 @@
 """The `covis` command. Imports wait until a command is chosen, so that help is instant."""
 
 import argparse
+import codecs
 import gc
+import io
 import os
 import sys
 import warnings
@@ -26,8 +28,9 @@ COMMANDS = {
     "train-generator": "train the model that makes them",
     "verify": "check the published MEt3R weights",
 }
-"""Each has a dataclass in `covis.options`, and a function in `covis.cli.commands`."""
+"""Each has a dataclass in `covis.options`, a file in `covis.workflows`, and a function in `covis.cli.commands`."""
 _WITH_JSON = "score", "compare", "splat", "cameras", "generate", "train-generator"
+_PLAIN = str.maketrans("↓↑×†−", "v^x+-")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -60,11 +63,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def program() -> int:
-    """`main`, for a process of its own, whose exit need not search torch's many objects for garbage."""
+    """`main`, for a process of its own."""
+    codecs.register_error("covis", _spelt_plainly)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="covis")
+    gc.disable()  # Until the imports are done: searching their many objects for garbage takes a sixth of their time.
     try:
         return main()
     finally:
-        gc.freeze()
+        gc.freeze()  # Nor need the exit search them.
+
+
+def _spelt_plainly(error: UnicodeError) -> tuple[str, int]:
+    """For characters that the output's encoding lacks, as when Windows redirects it to a file."""
+    assert isinstance(error, UnicodeEncodeError)
+    plain = error.object[error.start : error.end].translate(_PLAIN)
+    return plain.encode("ascii", "backslashreplace").decode(), error.end
 
 
 def _run(command: str, words: Sequence[str]) -> None:
@@ -85,4 +100,10 @@ def _run(command: str, words: Sequence[str]) -> None:
         flags.append(("json", Annotated[bool, tyro.conf.arg(help="Print one JSON document, not a summary.")], False))
     arguments = make_dataclass("Arguments", flags, namespace={"__doc__": kind.__doc__}, kw_only=True)
     given: Any = tyro.cli(arguments, prog=f"covis {command}", args=words, config=(tyro.conf.FlagCreatePairsOff,))
-    getattr(import_module("covis.cli.commands"), command.replace("-", "_"))(**vars(given))
+    module = command.replace("-", "_")
+    function = getattr(import_module("covis.cli.commands"), module)
+    import_module(f"covis.workflows.{module}")
+    if not gc.isenabled():  # As `program` leaves it.
+        gc.freeze()
+        gc.enable()
+    function(**vars(given))

@@ -10,17 +10,17 @@ from safetensors import SafetensorError, safe_open
 
 from covis.data.saving import stems
 from covis.runtime.errors import CovisError
-from covis.workflows.checkpoint import CHECKPOINT, read_checkpoint
 
+_CHECKPOINT = "checkpoint.pt"
 _MODEL = [f"sparse/0/{name}.bin" for name in ("cameras", "images", "points3D", "rigs", "frames")]
 _PNG_START = b"IDAT\x78\x5e"  # Straight after the header, with no other chunk, and at a level that few programs use.
 
 
 def splat_files(folder: Path) -> Iterator[str]:
     if "run" in _checkpoint(folder):
-        yield CHECKPOINT
+        yield _CHECKPOINT
         # A run that was killed while it saved has no metrics.json yet.
-        saved = (folder / CHECKPOINT).stat().st_mtime
+        saved = (folder / _CHECKPOINT).stat().st_mtime
         if (folder / "scene.ply").is_file() and (folder / "scene.ply").stat().st_mtime >= saved:
             late = (f for part in ("sparse/0", "images", "test", "covisibility") for f in (folder / part).glob("*"))
             yield from ("scene.ply", *(f.relative_to(folder).as_posix() for f in late if f.stat().st_mtime >= saved))
@@ -56,7 +56,7 @@ def generation_files(folder: Path) -> Iterator[str]:
 
 def generator_files(folder: Path) -> Iterator[str]:
     if "progress" in _checkpoint(folder):
-        yield CHECKPOINT
+        yield _CHECKPOINT
     with suppress(OSError, SafetensorError), safe_open(folder / "model.safetensors", "pt") as file:
         if "covis" in (file.metadata() or {}):
             yield "model.safetensors"
@@ -84,6 +84,8 @@ def _record(path: Path, *keys: str) -> dict[str, Any] | None:
 
 
 def _checkpoint(folder: Path) -> dict[str, Any]:
+    from covis.workflows.checkpoint import read_checkpoint  # It brings all of splatting, which few commands need.
+
     with suppress(CovisError):
-        return read_checkpoint(folder / CHECKPOINT)
+        return read_checkpoint(folder / _CHECKPOINT)
     return {}
