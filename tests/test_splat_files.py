@@ -1,4 +1,6 @@
 import gzip
+import json
+import shutil
 import struct
 import tracemalloc
 from dataclasses import replace
@@ -16,10 +18,10 @@ import covis
 from covis.formats.splats.files import SPLAT_ENDINGS
 from covis.formats.splats.ply_tables import read_tables, write_tables
 from covis.geometry.gaussians import SH_DC
+from covis.geometry.turning import turned
 from covis.quality.psnr import psnr
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_GAUSSIANS
-from covis.splatting.turning import turned
 
 
 def scene(seed=0, count=600, bands=15):
@@ -219,3 +221,89 @@ def test_a_turned_splat_looks_the_same_from_the_turned_camera(bands):
     rotation, origin = Rotation.random(rng=bands).as_matrix(), np.array([1.0, 2, 3])
     moved = camera.placed(camera.rotation @ rotation.T, rotation @ (camera.position - origin))
     assert agreement(gaussians, turned(gaussians, rotation, origin), camera, moved) > 70
+
+
+def test_2dgs_discs_read_as_thin_gaussians(tmp_path):
+    gaussians, camera = scene(count=200)
+    gaussians.log_scales[:, 2] = -30
+    covis.write_ply(tmp_path / "a.ply", gaussians)
+    rows = read_tables(tmp_path / "a.ply")["vertex"]
+    write_tables(tmp_path / "b.ply", {"vertex": repack_fields(rows[[n for n in rows.dtype.names if n != "scale_2"]])})
+    assert agreement(covis.read_splat(tmp_path / "b.ply"), gaussians, camera) > 55
+
+
+@pytest.mark.parametrize("scale", [1, 1e-5])
+def test_spz_in_a_plys_axes_reads_back_unasked_and_is_turned_only_on_request(tmp_path, scale):
+    gaussians = scene()[0].scaled(scale)
+    covis.write_splat(tmp_path / "a.spz", gaussians, spz_axes="rdf")
+    assert (covis.read_splat(tmp_path / "a.spz").means - gaussians.means).abs().max() < 0.005 * scale
+    (tmp_path / "foreign.spz").write_bytes(gzip.compress(gzip.decompress((tmp_path / "a.spz").read_bytes())))
+    for axes, signs in (("rdf", [1, 1, 1]), ("rub", [1, -1, -1])):
+        means = covis.read_splat(tmp_path / "foreign.spz", spz_axes=axes).means
+        assert torch.cosine_similarity(means, gaussians.means * torch.tensor(signs)).min() > 0.999
+
+
+def test_a_sog_with_a_shared_palette_keeps_its_picture_and_reads_unbundled(tmp_path):
+    gaussians, camera = scene(count=20_000, bands=3)
+    gaussians.sh_rest[..., 1:] = gaussians.sh_rest[..., :1]  # As in real scenes, brightness varies more than hue.
+    covis.write_splat(tmp_path / "a.sog", gaussians)
+    shutil.unpack_archive(tmp_path / "a.sog", tmp_path, "zip")
+    assert json.loads((tmp_path / "meta.json").read_text())["shN"]["count"] <= 5000
+    assert agreement(covis.read_splat(tmp_path / "meta.json"), gaussians, camera) > 36
+
+
+def edit_glb(path, edit, extra=b""):
+    whole = path.read_bytes()
+    end = 20 + int.from_bytes(whole[12:16], "little")
+    document, binary = json.loads(whole[20:end]), whole[end + 8 :]
+    edit(document, len(binary))
+    text, binary = json.dumps(document).encode(), binary + extra
+    chunks = struct.pack("<I4s", len(text), b"JSON") + text + struct.pack("<I4s", len(binary), b"BIN") + binary
+    path.write_bytes(struct.pack("<4sII", b"glTF", 2, 12 + len(chunks)) + chunks)
+
+
+def test_gltf_nodes_move_turn_and_stretch_a_splat_and_integers_are_normalised(tmp_path):
+    gaussians, camera = scene()
+    turn, half, path = Rotation.random(rng=1), np.diag([-1, -1, 1]), tmp_path / "a.glb"
+    padded = np.pad((255 * gaussians.opacity_logits.sigmoid()).round().byte()[:, None], [(0, 0), (0, 3)])
+
+    def nest(document, length):
+        shift = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 1, 2, 3, 1]
+        inner = {"mesh": 0, "rotation": turn.as_quat().tolist(), "scale": [2, 2, 2]}
+        document["nodes"] = [{"children": [1], "matrix": shift}, inner]
+        document["bufferViews"][4] |= {"byteOffset": length, "byteStride": 4}
+        document["accessors"][4] |= {"componentType": 5121, "normalized": True}
+
+    covis.write_splat(path, gaussians)
+    edit_glb(path, nest, padded.tobytes())
+    rotation = half @ turn.as_matrix() @ half
+    moved = camera.placed(camera.rotation @ rotation.T, 2 * rotation @ camera.position + [-1, -2, 3])
+    assert agreement(gaussians, covis.read_splat(path), camera, moved) > 55
+
+    def covariances(g):
+        axes = Rotation.from_quat(g.quaternions, scalar_first=True).as_matrix() * g.log_scales.exp().numpy()[:, None]
+        return axes @ axes.mT
+
+    covis.write_splat(path, gaussians)
+    edit_glb(path, lambda document, _: document["nodes"][0].update(scale=[1, 2, 3]))
+    gains = np.diag([1, 2, 3])
+    assert np.allclose(covariances(covis.read_splat(path)), gains @ covariances(gaussians) @ gains, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda d: d["nodes"][0].update(children=[0]), "tree"),
+        (lambda d: d["nodes"][0].update(scale=[1, 1, -1]), "mirrors"),
+        (lambda d: d["buffers"][0].update(uri="other.bin"), "another file"),
+        (lambda d: d.update(extensionsRequired=["EXT_meshopt_compression"]), "meshopt"),
+        (lambda d: d["meshes"][0]["primitives"][0].pop("extensions"), "holds no KHR"),
+        (lambda d: [each.update(count=MAX_GAUSSIANS) for each in d["accessors"]], "cut short"),
+        (lambda d: [each.update(count=2**40) for each in d["accessors"]], "over the limit"),
+    ],
+)
+def test_a_gltf_that_cannot_be_read_says_why(tmp_path, edit, message):
+    covis.write_splat(tmp_path / "a.glb", scene(count=10)[0])
+    edit_glb(tmp_path / "a.glb", lambda document, _: edit(document))
+    with pytest.raises(CovisError, match=message):
+        covis.read_splat(tmp_path / "a.glb")

@@ -32,6 +32,7 @@ else:  # What a command line can spell.
 
 PYTHON_ONLY = "python only"
 Up = Literal["x", "y", "z", "neg-x", "neg-y", "neg-z"]
+SpzAxes = Literal["rub", "rdf"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,10 +228,13 @@ class CamerasOptions(_Writing, _Computing):
 @dataclass(frozen=True)
 class _Saved:
     scene: PathName
-    """A folder that covis splat wrote, or a .ply, .splat or .spz file."""
+    """A folder that covis splat wrote, or a .ply, .splat, .spz, .sog or .glb file."""
     _: KW_ONLY
     up: Up | None = None
     """The scene's axis that points up, if covis gets it wrong."""
+    spz_axes: SpzAxes = "rub"
+    """Of an SPZ file that is written, or else of one that is read. rub is right-up-back, as Niantic specifies and
+    Babylon.js expects. rdf is a PLY's right-down-forward, as SuperSplat expects."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -270,7 +274,7 @@ class ExportOptions(_Writing, _Saved):
     """Save a splat in another format, or as a web page that works offline."""
 
     out: PathName
-    """The file to write. Its name ends in .ply, .compressed.ply, .splat, .spz or .html."""
+    """The file to write. Its name ends in .ply, .compressed.ply, .splat, .spz, .sog, .glb or .html."""
     _: KW_ONLY
     upright: bool = False
     """Turn and centre the scene so that other viewers show it upright, as --up also does. It then no longer fits its

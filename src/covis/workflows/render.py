@@ -53,7 +53,7 @@ def render_path(options: RenderOptions) -> RenderResult:
     limits.require_within(
         o, frames=[1, limits.MAX_RENDER_FRAMES], fps=[1, limits.MAX_FPS], size=[limits.MIN_SIDE, largest]
     )
-    saved = open_scene(Path(o.scene), o.up)
+    saved = open_scene(Path(o.scene), o.up, o.spz_axes)
     if o.cameras is None:
         motion = o.path or saved.capture.motion
         count, first = o.frames or o.fps * trajectory_seconds(saved.capture, motion), saved.capture.cameras[0]

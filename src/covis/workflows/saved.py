@@ -17,7 +17,7 @@ from covis.geometry.camera import Camera
 from covis.geometry.capture import Capture, describe_capture
 from covis.geometry.gaussians import Gaussians
 from covis.geometry.guessed_capture import guess_capture
-from covis.options import Up
+from covis.options import SpzAxes, Up
 from covis.runtime.errors import CovisError, reading
 
 _SAMPLE = 20_000
@@ -36,14 +36,14 @@ class SavedScene:
     """Where its origin lies in the coordinates of the cameras that it was built from."""
 
 
-def open_scene(path: Path, up: Up | None = None) -> SavedScene:
+def open_scene(path: Path, up: Up | None = None, spz_axes: SpzAxes = "rub") -> SavedScene:
     """A run folder, the scene.ply in one, or any splat file."""
     if not path.exists():
         raise CovisError(f"{path} does not exist")
     file = path / "scene.ply" if path.is_dir() else path
     if not file.exists():
         raise CovisError(f"{path} holds no scene.ply: name a folder that covis splat wrote, or a splat file")
-    gaussians, in_run = read_splat(file), file.name == "scene.ply"
+    gaussians, in_run = read_splat(file, spz_axes=spz_axes), file.name == "scene.ply"
     cameras, offset = _training_cameras(file.parent) if in_run else ({}, np.zeros(3))
     maps = {
         name: file.parent / "covisibility" / f"{stem}.png"

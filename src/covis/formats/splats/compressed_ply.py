@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 from einops import rearrange
-from jaxtyping import Float, Integer
 
 from covis.formats.splats import packing
 from covis.formats.splats.ply_tables import Tables, column_names, columns, numbered, sh_columns, table, write_tables
+from covis.formats.splats.quantising import compact_order
 from covis.geometry.gaussians import SH_DC, Gaussians
 
 _CHUNK = 256
@@ -45,7 +45,7 @@ def decompress(tables: Tables) -> Gaussians:
 
 def write_compressed_ply(path: Path, gaussians: Gaussians) -> None:
     arrays = gaussians.arrays()
-    order = _compact_order(arrays[0], np.arange(len(gaussians)))
+    order = compact_order(arrays[0], _CHUNK)  # A position is only as precise as its chunk's box is small.
     means, log_scales, quaternions, logits, sh_dc, sh_rest = (array[order] for array in arrays)
     values = np.hstack([means, log_scales.clip(-20, 20), 0.5 + SH_DC * sh_dc])
     starts, chunk = np.arange(0, len(values), _CHUNK), np.arange(len(values)) // _CHUNK
@@ -64,13 +64,3 @@ def write_compressed_ply(path: Path, gaussians: Gaussians) -> None:
         rest = packing.nearest_bytes(rearrange(sh_rest, "n band colour -> n (colour band)") * 32 + 127.5)
         tables["sh"] = table(rest, numbered("f_rest", rest.shape[1]))
     write_tables(path, tables)
-
-
-def _compact_order(means: Float[np.ndarray, "all 3"], members: Integer[np.ndarray, " n"]) -> Integer[np.ndarray, " n"]:
-    """The leaves of a k-d tree. A position is only as precise as its chunk's box is small."""
-    if len(members) <= _CHUNK:
-        return members
-    points = np.ascontiguousarray(means[members].T)
-    middle = -(-len(members) // (2 * _CHUNK)) * _CHUNK
-    members = members[points[np.ptp(points, axis=1).argmax()].argpartition(middle)]
-    return np.concatenate([_compact_order(means, members[:middle]), _compact_order(means, members[middle:])])

@@ -5,17 +5,17 @@ import logging
 import math
 import re
 import struct
-from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-import torch
 import zstandard
 from jaxtyping import Float, UInt8
 
 from covis.formats.splats import packing
 from covis.geometry.gaussians import SH_BANDS, Gaussians
+from covis.geometry.turning import turned
+from covis.options import SpzAxes
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_GAUSSIANS, require_at_most
 
@@ -27,14 +27,15 @@ _COLOUR_GAIN = 0.15 * 255
 _LONGEST_EXTENSIONS = 1 << 20
 _LEAST_TYPICAL, _LARGEST = -8.0, 5.9  # Log sizes are stored from −10, and thin axes need room below the typical size.
 _OUTLIER = 256
-# The gzip header's name field, which other readers skip, records a change of units.
-_UNITS, _UNITS_PATTERN = "covis-1-scaled-by-2^{}", re.compile(rb"(?s).{10}covis-1-scaled-by-2\^(-?\d\d?)\0")
-# These harmonics change sign with y and z.
-_SH_SIGNS = torch.tensor([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1])
+# The gzip header's name field, which other readers skip, records a change of units and the choice of axes.
+_NOTE = re.compile(rb"(?s).{10}covis-1(?P<rdf>-rdf)?(?:-scaled-by-2\^(?P<doublings>-?\d\d?))?\0")
+_TURNS = {"rub": np.diag([1.0, -1, -1]), "rdf": np.eye(3)}
+"""Between a PLY's right-down-forward axes and the file's, either way."""
 _log = logging.getLogger("covis")
 
 
-def read_spz(path: Path) -> Gaussians:
+def read_spz(path: Path, axes: SpzAxes = "rub") -> Gaussians:
+    """`axes` are assumed unless the file records that covis wrote it in a PLY's."""
     with path.open("rb") as file:
         start = file.read(64)
     with path.open("rb") if start.startswith(_MAGIC) else gzip.open(path) as stream:
@@ -50,9 +51,9 @@ def read_spz(path: Path) -> Gaussians:
         source.read(_LONGEST_EXTENSIONS)  # Checksums are verified only at the end.
     if _BANDS[degree] not in SH_BANDS:
         _log.warning(f"{path} has SH of degree {degree}, of which covis keeps the first three.")
-    gaussians = _turned_over(_decode(sections, fraction_bits))
-    units = _UNITS_PATTERN.match(start)
-    return gaussians.scaled(2.0 ** -int(units[1])) if units else gaussians
+    note = _NOTE.match(start)
+    gaussians = turned(_decode(sections, fraction_bits), _TURNS["rdf" if note and note["rdf"] else axes])
+    return gaussians.scaled(2.0 ** -int(note["doublings"])) if note and note["doublings"] else gaussians
 
 
 def _take(stream: IO[bytes] | gzip.GzipFile, size: int) -> bytes:
@@ -91,9 +92,9 @@ def _decode_rotations(rotations: UInt8[np.ndarray, "n _"]) -> Float[np.ndarray, 
     return packing.restore_largest(fields[:, 0], np.where(fields[:, 1::2], -1, 1) * fields[:, 2::2] / 511)
 
 
-def write_spz(path: Path, gaussians: Gaussians) -> None:
+def write_spz(path: Path, gaussians: Gaussians, axes: SpzAxes = "rub") -> None:
     gaussians, doublings, fraction_bits = _fitted(Gaussians.from_arrays(*gaussians.arrays()))
-    means, log_scales, quaternions, logits, sh_dc, sh_rest = _turned_over(gaussians).arrays()
+    means, log_scales, quaternions, logits, sh_dc, sh_rest = turned(gaussians, _TURNS[axes]).arrays()
     fixed = (means * 2**fraction_bits).round().clip(1 - 2**23, 2**23 - 1).astype("<i4")
     largest, others = packing.drop_largest(np.roll(quaternions, -1, axis=1))
     signed = np.stack([others < 0, (511 * np.abs(others)).round()], axis=-1).reshape(-1, 6)
@@ -105,7 +106,8 @@ def write_spz(path: Path, gaussians: Gaussians) -> None:
         packing.pack_bits(np.column_stack([largest, signed]), _ROTATION),
         packing.nearest_bytes((sh_rest + 1) * 128),
     ]
-    name = _UNITS.format(doublings) if doublings else ""
+    note = ("-rdf" if axes == "rdf" else "") + (f"-scaled-by-2^{doublings}" if doublings else "")
+    name = f"covis-1{note}" if note else ""
     with path.open("wb") as file, gzip.GzipFile(name, "wb", compresslevel=4, fileobj=file, mtime=0) as stream:
         stream.write(_HEADER.pack(_MAGIC, 3, len(means), gaussians.sh_degree, fraction_bits, 0, 0))
         stream.writelines(section.tobytes() for section in sections)
@@ -126,13 +128,3 @@ def _fitted(gaussians: Gaussians) -> tuple[Gaussians, int, int]:
     if fraction_bits < 1:
         raise CovisError("the scene is too far from the origin for SPZ: choose another format, or pass --upright")
     return gaussians.pulled_within(reach), doublings, fraction_bits
-
-
-def _turned_over(gaussians: Gaussians) -> Gaussians:
-    """Half a turn about x, between PLY's right-down-forward axes and SPZ's right-up-back."""
-    return replace(
-        gaussians,
-        means=gaussians.means * torch.tensor([1, -1, -1]),
-        quaternions=gaussians.quaternions * torch.tensor([1, 1, -1, -1]),
-        sh_rest=gaussians.sh_rest * _SH_SIGNS[: gaussians.sh_rest.shape[1], None],
-    )
