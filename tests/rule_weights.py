@@ -34,13 +34,14 @@ def manifest(name):
 
 def rule_tensor(key, shape):
     count = int(np.prod(shape))
-    values = (np.random.PCG64(zlib.crc32(key.encode())).random_raw(count) >> 40).astype(np.float32) / 2**23 - 1
+    bits = np.random.PCG64(zlib.crc32(key.encode())).random_raw(count)
+    values = torch.from_numpy((bits.view(np.uint32)[1::2] >> 8).view(np.int32)).float().div_(2**23).sub_(1)  # Top 24.
     gain = next((gain for part, gain in GAINS.items() if part in key), 1)
     if len(shape) >= 2:
         scale, offset = gain * np.sqrt(3 * shape[0] / count), 0
     else:
         scale, offset = (0.1 * gain, 0) if key.endswith("bias") else (0.25, 1)
-    tensor = torch.from_numpy(values * np.float32(scale) + np.float32(offset)).reshape(shape)
+    tensor = values.mul_(np.float32(scale)).add_(offset).reshape(shape)
     if key.endswith("dpt.head.4.bias"):
         tensor[2] += 1
     return tensor
