@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import skimage.data
 import torch
+import torch.nn.functional as F
 from rule_weights import save_featup, save_hub_folder, small_tensors
 from synthetic import camera_at, photograph, save_frames, save_scene, walk
 
@@ -19,10 +20,10 @@ from covis.geometry.camera import pixel_centres
 from covis.geometry.sampling import distance
 from covis.networks.depth import DepthModel
 from covis.networks.detector import SubjectDetector
+from covis.networks.doubled_convolution import DoubledConvolution, doubled
 from covis.networks.mast3r import Encoding, Mast3r, PointMap
 from covis.networks.timm_vit import TimmVit
 from covis.networks.weights import Published, read_tensors
-from covis.networks.winograd import Conv3x3
 from covis.stereo.mast3r import Mast3rStereo
 
 
@@ -241,6 +242,7 @@ def test_verify_fails_on_weights_that_are_not_the_real_ones(weights, monkeypatch
     from covis.workflows import verify
 
     monkeypatch.setattr(verify, "_NOISE_PAIRS", 1)
+    monkeypatch.setattr(verify, "_SIZE", 32)
     noise_check, tampering_check = verify.verify("met3r", **weights)
     assert not noise_check.passed
     assert "tampered" in tampering_check.finding
@@ -294,12 +296,10 @@ def test_splatting_runs_on_mast3rs_matches(tmp_path, monkeypatch):
     assert metrics.psnr > 16
 
 
-@pytest.mark.parametrize("shape", [(64, 64), (67, 70), (3, 1400)])
-def test_the_fast_convolution_is_the_plain_one(shape, monkeypatch):
-    monkeypatch.setattr(Conv3x3, "use_winograd", True)
+@pytest.mark.parametrize("shape", [(4, 4), (16, 9), (37, 20)])
+def test_the_doubled_convolution_is_the_plain_one(shape):
     torch.manual_seed(0)
-    layer, maps = Conv3x3(16, 24, bias=shape[0] > 3), torch.randn(1, 16, *shape)
-    with torch.no_grad():
-        fast = layer(maps)
-    assert not torch.equal(fast, layer(maps))
-    torch.testing.assert_close(fast, layer(maps), atol=1e-4, rtol=0)
+    layer, maps = DoubledConvolution(16, 24).requires_grad_(False), torch.randn(2, 16, *shape)
+    plain = F.conv2d(doubled(maps), layer.weight, layer.bias, padding=1).relu()
+    torch.testing.assert_close(layer(maps[:1], torch.relu), plain[:1], atol=1e-5, rtol=0)
+    torch.testing.assert_close(layer(maps, torch.relu), plain)

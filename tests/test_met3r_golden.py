@@ -25,6 +25,7 @@ from covis.consistency.filters import resize
 from covis.consistency.point_render import Raster, draw_points, estimate_focal
 from covis.geometry.frame import as_frame
 from covis.networks.dino import Dino
+from covis.networks.doubled_convolution import doubled
 from covis.networks.mast3r import Mast3r, PointMap
 from covis.networks.transformer import Linear
 from covis.networks.weights import load_into, read_tensors
@@ -51,6 +52,12 @@ def weights(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+@pytest.fixture(scope="module")
+def encoded():
+    """By case. The rule gives both networks the same encoder."""
+    return {}
+
+
 def rule_network(weights, kind):
     """The saved tensors, without the end-to-end change and with only the keys that `kind` is published with."""
     keys = manifest(kind)["keys"]
@@ -74,9 +81,11 @@ def test_the_weight_rule():
 
 @pytest.mark.parametrize("kind", ["mast3r", "dust3r"])
 @pytest.mark.parametrize("case", ["landscape", "portrait", "square256"])
-def test_stereo_outputs(weights, kind, case):
+def test_stereo_outputs(weights, encoded, kind, case):
     network = rule_network(weights, kind)
-    found = network(*(network.encode(frame.image) for frame in frames(case)))
+    if case not in encoded:
+        encoded[case] = [network.encode(frame.image) for frame in frames(case)]
+    found = network(*encoded[case])
     names = {"pts3d": "points", "conf": "confidence", "desc": "descriptors", "desc_conf": "descriptor_confidence"}
     for stored, field in list(names.items())[: 4 if kind == "mast3r" else 2]:
         actual = torch.stack([getattr(side, field) for side in found])
@@ -103,7 +112,8 @@ def test_stereo_layers(weights):
     network(*(network.encode(frame.image) for frame in frames("landscape")))
     for name, expected in golden("mast3r-layers").items():
         kept = np.s_[:, ::32] if "refinenet" in name else np.s_[..., ::3, ::3] if name == "dpt_raw" else np.s_[..., ::8]
-        assert_relative(torch.cat(seen[name])[kept], expected, 5e-5)
+        found = torch.cat(seen[name])
+        assert_relative((doubled(found) if "refinenet" in name else found)[kept], expected, 5e-5)
 
 
 def test_reciprocal_matches():
@@ -183,13 +193,19 @@ def test_end_to_end(weights):
     metric = covis.MEt3R(**weights)
     clouds = []
     metric.scorer.aligner.network.register_forward_hook(lambda _, __, output: clouds.append(output))
+    encodings = [metric.scorer.aligner.network.encode((image + 1) / 2) for image in pair]
+    in_order = iter([*encodings, *encodings[::-1]])  # The encoder sees one image at a time, so twice is enough.
+    metric.scorer.aligner.network.encode = lambda image: next(in_order)
     scores, masks, maps = metric(torch.stack([pair, pair.flip(0)]), return_overlap_mask=True, return_score_map=True)
     for index, order in enumerate(("forward", "swapped")):
         assert scores[index].item() == pytest.approx(expected[f"{order}_score"].item(), abs=3e-4)
         np.testing.assert_allclose(estimate_focal(*clouds[index]), expected[f"{order}_focal_ndc"], atol=2e-4)
         assert (masks[index].numpy() != expected[f"{order}_mask"]).sum() <= 30
         assert (np.abs(maps[index, ::3, ::3].numpy() - expected[f"{order}_map"]) < 1e-3).mean() > 0.95
-    (bilinear,) = covis.MEt3R(upsampler="bilinear", **weights)(pair[None])
+    metric = covis.MEt3R(upsampler="bilinear", **weights)
+    metric.scorer.aligner.network.encode = lambda image: None
+    metric.scorer.aligner.network.forward = lambda *encodings: clouds[0]
+    (bilinear,) = metric(pair[None])
     assert bilinear.item() == pytest.approx(expected["bilinear_score"].item(), abs=3e-4)
 
 

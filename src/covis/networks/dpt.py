@@ -7,21 +7,16 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from covis.networks.winograd import Conv3x3
+from covis.networks.doubled_convolution import DoubledConvolution, Maps, Pixels, doubled
 
-Maps = Float[Tensor, "batch channels height width"]
 _WIDTHS = 96, 192, 384, 768
 _FUSED = 256
-
-
-def _doubled(maps: Maps) -> Maps:
-    return F.interpolate(maps, scale_factor=2, mode="bilinear", align_corners=True)
 
 
 class _Residual(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.conv2 = (Conv3x3(_FUSED, _FUSED) for _ in range(2))
+        self.conv1, self.conv2 = (nn.Conv2d(_FUSED, _FUSED, 3, padding=1) for _ in range(2))
 
     def forward(self, maps: Maps) -> Maps:
         return maps + self.conv2(self.conv1(maps.relu()).relu_())
@@ -35,10 +30,10 @@ class _Fusion(nn.Module):
         self.out_conv = nn.Conv2d(_FUSED, _FUSED, 1)
 
     def forward(self, level: Maps, coarser: Maps | None) -> Maps:
+        """Whoever takes the result doubles it: a 1×1 convolution commutes with that, and costs a quarter before it."""
         if coarser is not None:
-            level = coarser[..., : level.shape[2], : level.shape[3]] + self.resConfUnit1(level)
-        # A 1×1 convolution commutes with resizing, and costs a quarter as much before it.
-        return _doubled(self.out_conv(self.resConfUnit2(level)))
+            level = doubled(coarser)[..., : level.shape[2], : level.shape[3]] + self.resConfUnit1(level)
+        return self.out_conv(self.resConfUnit2(level))
 
 
 class DptHead(nn.Module):
@@ -56,14 +51,10 @@ class DptHead(nn.Module):
         )
         self.scratch = nn.ModuleDict()
         for level, width in enumerate(_WIDTHS, 1):
-            self.scratch[f"layer{level}_rn"] = Conv3x3(width, _FUSED, bias=False)
+            self.scratch[f"layer{level}_rn"] = nn.Conv2d(width, _FUSED, 3, padding=1, bias=False)
             self.scratch[f"refinenet{level}"] = _Fusion(has_skip=level < 4)
-        self.head = nn.Sequential(
-            Conv3x3(_FUSED, 128),
-            nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True),
-            Conv3x3(128, 128),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(128, 4, 1),
+        self.head = nn.ModuleDict(
+            {"0": DoubledConvolution(_FUSED, 128), "2": DoubledConvolution(128, 128), "4": nn.Conv2d(128, 4, 1)}
         )
 
     def forward(self, levels: Sequence[Maps]) -> Float[Tensor, "batch 4 height width"]:
@@ -71,4 +62,8 @@ class DptHead(nn.Module):
         for level in (4, 3, 2, 1):
             maps = self.act_postprocess[level - 1](levels[level - 1].contiguous(memory_format=torch.channels_last))
             fused = self.scratch[f"refinenet{level}"](self.scratch[f"layer{level}_rn"](maps), fused)
-        return self.head(fused)
+        return self.head["2"](self.head["0"](fused), self._outputs)
+
+    def _outputs(self, pixels: Pixels) -> Pixels:
+        last = self.head["4"]
+        return F.linear(pixels.relu_(), last.get_parameter("weight").flatten(1), last.get_parameter("bias"))

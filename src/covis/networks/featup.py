@@ -80,18 +80,20 @@ class _Stage(nn.Module):
             _tiles(F.pad(guide, extra), _TILE, _TILE),
             _tiles(F.pad(keys, extra), _TILE, _TILE),
             _tiles(around, _TILE + 2 * _RADIUS, _TILE),
-            _tiles(sources, _READ, _TILE // 2),
+            sources.unfold(0, _READ, _TILE // 2).movedim(-1, 2),
             _taps(source.shape[0], source),
         )
 
         def upsample(
-            guides: Tensor, queries: Tensor, neighbours: Tensor, read: Tensor, down: Tensor
+            guides: Tensor, queries: Tensor, neighbours: Tensor, strip: Tensor, down: Tensor
         ) -> Float[Tensor, "8 tiles 8 channels"]:
             filters = self._filters(guides, queries, neighbours)
             filters = einsum(
                 einsum(filters, across, "t y x a b, t x b j -> t y x a j"), down, "t y x a j, y a i -> t y x i j"
             )
-            mixed = rearrange(filters, "t y x i j -> t (y x) (i j)") @ read.flatten(1, 2)
+            # Column by column, a tile's source pixels are one run of the strip, so overlapping tiles need no copies.
+            read = strip.flatten(0, 1).unfold(0, _READ**2, _READ * _TILE // 2).mT
+            mixed = rearrange(filters, "t y x i j -> t (y x) (j i)") @ read
             return rearrange(mixed, "t (y x) c -> y t x c", y=_TILE)
 
         if source.is_cuda:  # A GPU spends its time on the calls, so it takes many rows in each.

@@ -15,16 +15,21 @@ PATCH = 16
 _HEAD = 64
 
 
-class Linear(nn.Linear):
+def linear(tokens: Tokens, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tokens:
     """PyTorch's default matrix product leaves AVX-512 unused on AMD processors, and oneDNN's does not."""
+    learning = tokens.requires_grad or weight.requires_grad
+    if Linear.use_onednn and tokens.is_cpu and tokens.dtype == torch.float32 and not learning:
+        # The operator that torch.compile emits. The public way to oneDNN copies both the input and the result.
+        return torch.ops.mkldnn._linear_pointwise(tokens, weight, bias, "gelu" if gelu else "none", [], "none")
+    result = F.linear(tokens, weight, bias)
+    return F.gelu(result) if gelu else result
 
+
+class Linear(nn.Linear):
     use_onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
-    def forward(self, tokens: Tokens) -> Tokens:
-        learning = tokens.requires_grad or self.weight.requires_grad
-        if self.use_onednn and tokens.is_cpu and tokens.dtype == torch.float32 and not learning:
-            return F.linear(tokens.to_mkldnn(), self.weight, self.bias).to_dense()
-        return super().forward(tokens)
+    def forward(self, tokens: Tokens, *, gelu: bool = False) -> Tokens:
+        return linear(tokens, self.weight, self.bias, gelu=gelu)
 
 
 def layer_norm(width: int) -> nn.LayerNorm:
@@ -77,7 +82,7 @@ class Mlp(nn.Module):
         self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, outputs or width)
 
     def forward(self, tokens: Tokens) -> Tokens:
-        return self.fc2(F.gelu(self.fc1(tokens)))
+        return self.fc2(self.fc1(tokens, gelu=True))
 
 
 class SelfAttention(nn.Module):
