@@ -46,7 +46,7 @@ def rotation_matrices(quaternions):
     return eye + 2 * unit[:, 0, None, None] * skew + 2 * skew @ skew
 
 
-def render_reference(gaussians, camera, near, sh_degree=3):
+def render_reference(gaussians, camera, near, sh_degree=3, blur=0.3, antialiased=False):
     """Colour, depth and alpha."""
     view, position = torch.tensor(camera.rotation), torch.tensor(camera.position)
     depths = (gaussians.means.detach() - position) @ view[2]
@@ -58,7 +58,8 @@ def render_reference(gaussians, camera, near, sh_degree=3):
     ty = (y / z).clamp(-(cy + 0.15 * h) / fy, (1.15 * h - cy) / fy)
     jacobian = torch.stack([fx / z, 0 * z, -fx * tx / z, 0 * z, fy / z, -fy * ty / z], -1).view(-1, 2, 3)
     root = jacobian @ view @ (rotation_matrices(g.quaternions) * g.log_scales.exp()[:, None])
-    conics = torch.linalg.inv(root @ root.mT + 0.3 * torch.eye(2, dtype=z.dtype))
+    conics = torch.linalg.inv(root @ root.mT + blur * torch.eye(2, dtype=z.dtype))
+    opacities = g.opacity_logits.sigmoid() * (((root @ root.mT).det() * conics.det()).sqrt() if antialiased else 1)
     centres = torch.stack([fx * x / z + cx, fy * y / z + cy], -1)
     sh = torch.cat([g.sh_dc[:, None], g.sh_rest], 1)[:, : (sh_degree + 1) ** 2]
     basis = harmonics(torch.nn.functional.normalize(g.means - position, dim=-1))[:, : sh.shape[1]]
@@ -66,9 +67,7 @@ def render_reference(gaussians, camera, near, sh_degree=3):
 
     pixels = torch.stack(torch.meshgrid(torch.arange(w), torch.arange(h), indexing="xy"), -1).double() + 0.5
     offsets = pixels - centres[:, None, None]
-    alpha = g.opacity_logits.sigmoid()[:, None, None] * torch.exp(
-        -0.5 * torch.einsum("nhwi,nij,nhwj->nhw", offsets, conics, offsets)
-    )
+    alpha = opacities[:, None, None] * torch.exp(-0.5 * torch.einsum("nhwi,nij,nhwj->nhw", offsets, conics, offsets))
     alpha = alpha.clamp(max=0.999) * (alpha >= 1 / 255)
     after = (1 - alpha).cumprod(0)
     weights = alpha * after / (1 - alpha) * (after > 1e-4)

@@ -24,6 +24,7 @@ from covis.networks.mast3r import Mast3r
 from covis.quality.ssim import photometric_loss
 from covis.splatting.raster import cuda
 from covis.splatting.raster import render as rendering
+from covis.splatting.raster.layout import Optics
 from covis.stereo.mast3r import Mast3rStereo
 
 pytestmark = pytest.mark.gpu
@@ -45,7 +46,7 @@ def assert_draws_as_the_cpu_does(device, degree):
     found = []
     for function, place in ((rendering._draw_on_gpu, device), (rendering._draw_on_cpu, "cpu")):
         own = gaussians.map(lambda tensor, place=place: tensor.clone().to(place).requires_grad_())
-        drawn = function(own, gains.to(place), camera, 0.3, degree, background)
+        drawn = function(own, gains.to(place), Optics(camera, 0.3, degree, antialiased=degree == 0), background)
         drawn.screen.retain_grad()
         planes = torch.cat([drawn.colour, drawn.depth[None], drawn.alpha[None]]).cpu()
         (planes * torch.randn(planes.shape, generator=torch.manual_seed(0))).sum().backward()

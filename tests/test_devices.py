@@ -23,12 +23,12 @@ from covis.splatting.raster import cuda, gsplat_build
 
 def project(means, quats, scales, viewmats, Ks, width, height, eps2d, near_plane, far_plane, opacities, **rest):
     covariances = plain._quat_scale_to_covar_preci(quats, scales, compute_preci=False)[0]
-    radii, *found, _ = plain._fully_fused_projection(
-        means, covariances, viewmats, Ks, width, height, eps2d, near_plane, far_plane
+    radii, *found = plain._fully_fused_projection(
+        means, covariances, viewmats, Ks, width, height, eps2d, near_plane, far_plane, calc_compensations=True
     )
     radii = radii * (opacities >= 1 / 255)[:, None]  # As the CUDA kernel does, which leaves these uninitialised.
     hidden = (radii <= 0).any(-1)
-    return radii, *(x.masked_fill(hidden.reshape(*hidden.shape, *[1] * (x.ndim - 2)), torch.nan) for x in found), None
+    return radii, *(x.masked_fill(hidden.reshape(*hidden.shape, *[1] * (x.ndim - 2)), torch.nan) for x in found)
 
 
 def rasterise(means2d, conics, colors, opacities, image_width, image_height, tile_size, isect_offsets, flatten_ids):

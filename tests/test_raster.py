@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import numba
 import numpy as np
 import pytest
 import torch
@@ -45,13 +44,14 @@ def test_twin_harmonics_are_the_real_spherical_harmonics():
         (5, {"size": 0.0, "count": 5, "bands": 3}, 3),
     ],
 )
-def test_values_and_gradients_match_the_twin(seed, scene, degree):
+@pytest.mark.parametrize("optics", [{}, {"blur": 0.12, "antialiased": True}])
+def test_values_and_gradients_match_the_twin(seed, scene, degree, optics):
     gaussians, camera = random_scene(seed, **scene)
-    ours = gaussians.map(lambda tensor: tensor.clone().requires_grad_())
+    ours = (gaussians.by_column() if optics else gaussians).map(lambda tensor: tensor.clone().requires_grad_())
     twin = gaussians.map(lambda tensor: tensor.double().requires_grad_())
     background = torch.tensor([0.9, 0.1, 0.5]) * (seed % 2)
-    drawn = render(ours, camera, near=0.3, sh_degree=degree, background=background)
-    colour, depth, alpha = render_reference(twin, camera, 0.3, degree)
+    drawn = render(ours, camera, near=0.3, sh_degree=degree, background=background, **optics)
+    colour, depth, alpha = render_reference(twin, camera, 0.3, degree, **optics)
     expected = colour + (1 - alpha) * background[:, None, None], depth, alpha
     assert expected[2].max() > 0.2
     generator = torch.manual_seed(seed)
@@ -77,15 +77,15 @@ def test_the_near_plane_scales_with_the_scene(factor):
     assert (drawn.colour - render(gaussians, camera).colour).abs().mean() < 1e-5
 
 
-def test_gradients_do_not_depend_on_the_number_of_threads():
+def test_gradients_do_not_depend_on_the_number_of_threads(monkeypatch):
     gaussians, camera = random_scene(1)
     gradients = []
-    for threads in (1, numba.get_num_threads()):
-        numba.set_num_threads(threads)
+    for threads in (1, 2, 7):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         means = gaussians.means.clone().requires_grad_()
         render(replace(gaussians, means=means), camera).colour.square().sum().backward()
         gradients.append(means.grad)
-    assert torch.equal(*gradients)
+    assert torch.equal(*gradients[:2]) and torch.equal(*gradients[1:])
 
 
 def test_empty_and_broken_gaussians_draw_only_the_background():

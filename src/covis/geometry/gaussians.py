@@ -40,6 +40,10 @@ class Gaussians:
     def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
         return Gaussians(*(function(tensor) for tensor in self.tensors().values()))
 
+    def by_column(self) -> "Gaussians":
+        """The same values, with each column contiguous in memory, which the CPU's rasteriser reads fastest."""
+        return self.map(lambda tensor: tensor.movedim(0, -1).contiguous().movedim(-1, 0))
+
     @staticmethod
     def join(*parts: "Gaussians") -> "Gaussians":
         return Gaussians(*map(torch.cat, zip(*(part.tensors().values() for part in parts), strict=True)))

@@ -6,22 +6,22 @@ The window is an 11×11 Gaussian with σ = 1.5, images are in [0, 1], and border
 from functools import lru_cache
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Float32
-from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from covis.geometry.arrays import Plane
 from covis.runtime.errors import CovisError
-from covis.runtime.kernels import inlined, kernel, parallel_kernel
-from covis.runtime.lanes import WIDTH, Lanes, absolute, counting_from, load, spread, store, total, where
+from covis.runtime.kernels import inlined, parallel_kernel, share_of
+from covis.runtime.lanes import Lanes, absolute, store, total, where
+from covis.runtime.wide import WIDTH, aligned, counting_from, load, load_first, spread, store_first
 
 Image = Float[Tensor, "channels height width"]
 Planes = Float32[np.ndarray, "channels height width"]
+Scratch = Float32[np.ndarray, "lines stride"]
 
 _RADIUS = 5
 _TAPS = 2 * _RADIUS + 1
@@ -29,6 +29,8 @@ _bell = np.exp(-(np.arange(-_RADIUS, _RADIUS + 1) ** 2) / (2 * 1.5**2))
 _WINDOW = tuple((_bell / _bell.sum()).astype(np.float32))
 _C1, _C2 = 0.01**2, 0.03**2
 _RING = 16  # Rows kept for the vertical pass: a power of two that holds the window.
+# A scratch holds a line of each of four moments and three slopes, after one vector of zeros, and then their rings.
+_MOMENTS, _BLURRED = 4, 7
 
 
 def ssim(image: Image, reference: Image) -> Float[Tensor, ""]:
@@ -83,10 +85,12 @@ class _PhotometricLoss(torch.autograd.Function):
         if image.is_cuda:
             value, context.gradient = compare_in_torch(image, reference, ssim_share)
             return value
-        context.gradient = torch.empty_like(image)
-        bands = min(numba.get_num_threads(), image.shape[1])
-        loss = _compare(image.detach().numpy(), reference.numpy(), ssim_share, bands, context.gradient.numpy())
-        return image.new_tensor(loss)
+        context.gradient, (_, height, width) = torch.empty_like(image), image.shape
+        bands, losses = min(torch.get_num_threads(), height), np.zeros(height)
+        scratches = aligned(bands, (1 + _RING) * _BLURRED, -(-width // WIDTH) * WIDTH + 3 * WIDTH)
+        planes = image.detach().numpy(), reference.numpy()
+        _compare(bands, *planes, ssim_share, scratches, context.gradient.numpy(), losses)
+        return image.new_tensor(losses.sum())
 
     @staticmethod
     @once_differentiable
@@ -95,112 +99,107 @@ class _PhotometricLoss(torch.autograd.Function):
 
 
 @inlined
-def _blur_row(line: np.ndarray, at: int) -> Lanes:
-    """`line` is padded by the window's radius, so the window starts at `at`."""
-    result = _WINDOW[_RADIUS] * load(line, at + _RADIUS)
-    for tap in range(_RADIUS):
-        result += _WINDOW[tap] * (load(line, at + tap) + load(line, at + _TAPS - 1 - tap))
-    return result
+def _ring_line(scratch: Scratch, plane: int, y: int) -> int:
+    return ((1 + (y & _RING - 1)) * _BLURRED + plane) * scratch.shape[1]
 
 
 @inlined
-def _blur_column(ring: np.ndarray, plane: int, y: int, x: int) -> Lanes:
-    stride, at = ring.shape[1] * ring.shape[2], plane * ring.shape[2] + x
-    result = _WINDOW[_RADIUS] * load(ring, y % _RING * stride + at)
-    for tap in range(_RADIUS):
-        above, below = (y - _RADIUS + tap) % _RING, (y + _RADIUS - tap) % _RING
-        result += _WINDOW[tap] * (load(ring, above * stride + at) + load(ring, below * stride + at))
-    return result
-
-
-@inlined
-def _push_row(lines: np.ndarray, ring: np.ndarray, y: int, width: int) -> None:
-    planes, stride = ring.shape[1:]
-    for plane in range(planes):
+def _push_lines(scratch: Scratch, first: int, last: int, y: int, width: int) -> None:
+    """Blur these planes' lines along the row, into their rings."""
+    for plane in range(first, last):
+        source, target = plane * scratch.shape[1] + WIDTH, _ring_line(scratch, plane, y)
         for x in range(0, width, WIDTH):
-            store(ring, (y % _RING * planes + plane) * stride + x, _blur_row(lines, plane * stride + x))
+            at = source + x
+            result = _WINDOW[_RADIUS] * load(scratch, at)
+            for tap in range(1, _RADIUS + 1):
+                result += _WINDOW[_RADIUS + tap] * (load(scratch, at - tap) + load(scratch, at + tap))
+            store(scratch, target + x, result)
 
 
 @inlined
-def _copy_row(source: Plane, y: int, lines: np.ndarray, plane: int, start: int) -> None:
-    target = lines[plane, start:]
-    if 0 <= y < len(source):
-        for x in range(source.shape[1]):
-            target[x] = source[y, x]
-    else:
-        for x in range(source.shape[1]):
-            target[x] = 0
+def _blur_column(scratch: Scratch, plane: int, y: int, x: int) -> Lanes:
+    result = _WINDOW[_RADIUS] * load(scratch, _ring_line(scratch, plane, y) + x)
+    for tap in range(1, _RADIUS + 1):
+        above, below = _ring_line(scratch, plane, y - tap), _ring_line(scratch, plane, y + tap)
+        result += _WINDOW[_RADIUS + tap] * (load(scratch, above + x) + load(scratch, below + x))
+    return result
 
 
-@kernel
+@inlined
 def _compare_band(
-    image: Plane, reference: Plane, top: int, bottom: int, l1_weight: float, ssim_weight: float, gradient: Plane
-) -> float:
+    image: Plane,
+    reference: Plane,
+    top: int,
+    bottom: int,
+    l1_weight: float,
+    ssim_weight: float,
+    scratch: Scratch,
+    gradient: Plane,
+    losses: Float[np.ndarray, " height"],
+) -> None:
     """Rows stream through two blurs, so that everything stays in cache: row y is read, then row y − 5 gets its SSIM
     and the derivatives by the blurred moments, then row y − 10 gets its gradient."""
-    height, width = image.shape
-    stride = (width + _TAPS) // WIDTH * WIDTH + 2 * WIDTH
-    moments, moment_ring = np.zeros((4, stride), np.float32), np.zeros((_RING, 4, stride), np.float32)
-    slopes, slope_ring = np.zeros((3, stride), np.float32), np.zeros((_RING, 3, stride), np.float32)
-    row = np.zeros((2, stride), np.float32)
-    loss = 0.0
+    (height, width), stride = image.shape, scratch.shape[1]
+    for at in range(0, _BLURRED * stride, WIDTH):
+        store(scratch, at, spread(0))
     for y in range(top - 2 * _RADIUS, bottom + 2 * _RADIUS):
-        _copy_row(image, y, moments, 0, _RADIUS)
-        _copy_row(reference, y, moments, 1, _RADIUS)
-        for x in range(_RADIUS, _RADIUS + width, WIDTH):
-            a, b = load(moments, x), load(moments, stride + x)
-            store(moments, 2 * stride + x, a * a + b * b)
-            store(moments, 3 * stride + x, a * b)
-        _push_row(moments, moment_ring, y, width)
+        for x in range(0, width, WIDTH):
+            at, count = y * width + x, (width - x) * (0 <= y < height)
+            a, b = load_first(image, at, count), load_first(reference, at, count)
+            moments = a, b, a * a + b * b, a * b
+            for plane in range(_MOMENTS):
+                store(scratch, plane * stride + WIDTH + x, moments[plane])
+        _push_lines(scratch, 0, _MOMENTS, y, width)
 
         middle = y - _RADIUS
         if middle < top - _RADIUS:
             continue
         dissimilarity = spread(0)
         for x in range(0, width, WIDTH):
-            a, b = _blur_column(moment_ring, 0, middle, x), _blur_column(moment_ring, 1, middle, x)
-            squares, product = _blur_column(moment_ring, 2, middle, x), _blur_column(moment_ring, 3, middle, x)
+            a, b = _blur_column(scratch, 0, middle, x), _blur_column(scratch, 1, middle, x)
+            squares, product = _blur_column(scratch, 2, middle, x), _blur_column(scratch, 3, middle, x)
             light, light_norm = 2 * a * b + _C1, a * a + b * b + _C1
             detail, detail_norm = 2 * (product - a * b) + _C2, squares - (a * a + b * b) + _C2
-            counted = counting_from(x) < (width if 0 <= middle < height else 0)
+            counted = counting_from(x) < width * (0 <= middle < height)
             inverse = where(counted, 1 / (light_norm * detail_norm), 0)
             value = light * detail * inverse
             dissimilarity += where(counted, 1 - value, 0)
-            store(slopes, _RADIUS + x, inverse * (b * (detail - light) - a * value * (detail_norm - light_norm)))
-            store(slopes, stride + _RADIUS + x, value * light_norm * inverse)
-            store(slopes, 2 * stride + _RADIUS + x, light * inverse)
-        _push_row(slopes, slope_ring, middle, width)
+            at = _MOMENTS * stride + WIDTH + x
+            store(scratch, at, inverse * (b * (detail - light) - a * value * (detail_norm - light_norm)))
+            store(scratch, at + stride, value * light_norm * inverse)
+            store(scratch, at + 2 * stride, light * inverse)
+        _push_lines(scratch, _MOMENTS, _BLURRED, middle, width)
         if top <= middle < bottom:
-            loss += ssim_weight * total(dissimilarity)
+            losses[middle] += ssim_weight * total(dissimilarity)
 
         done = middle - _RADIUS
         if done < top:
             continue
-        _copy_row(image, done, row, 0, 0)
-        _copy_row(reference, done, row, 1, 0)
         distance = spread(0)
         for x in range(0, width, WIDTH):
-            a, b = load(row, x), load(row, stride + x)
-            slope = _blur_column(slope_ring, 0, done, x) - a * _blur_column(slope_ring, 1, done, x)
-            slope += b * _blur_column(slope_ring, 2, done, x)
+            at = done * width + x
+            a, b = load_first(image, at, width - x), load_first(reference, at, width - x)
+            slope = _blur_column(scratch, 4, done, x) - a * _blur_column(scratch, 5, done, x)
+            slope += b * _blur_column(scratch, 6, done, x)
             distance += absolute(a - b)
             l1_slope = where(a > b, l1_weight, where(a < b, -l1_weight, 0))
-            store(row, x, where(counting_from(x) < width, l1_slope - 2 * ssim_weight * slope, 0))
-        for x in range(width):
-            gradient[done, x] = row[0, x]
-        loss += l1_weight * total(distance)
-    return loss
+            store_first(gradient, at, width - x, l1_slope - 2 * ssim_weight * slope)
+        losses[done] += l1_weight * total(distance)
 
 
 @parallel_kernel
-def _compare(image: Planes, reference: Planes, ssim_share: float, bands: int, gradient: Planes) -> float:
-    channels, height, _ = image.shape
+def _compare(
+    worker: int,
+    workers: int,
+    image: Planes,
+    reference: Planes,
+    ssim_share: float,
+    scratches: Float32[np.ndarray, "bands lines stride"],
+    gradient: Planes,
+    losses: Float[np.ndarray, " height"],
+) -> None:
+    """Adds each row's loss to `losses`."""
     l1_weight, ssim_weight = (1 - ssim_share) / image.size, ssim_share / image.size
-    loss = 0.0
-    for band in prange(bands):
-        top, bottom = np.int64(band) * height // bands, (np.int64(band) + 1) * height // bands
-        for channel in range(channels):
-            loss += _compare_band(
-                image[channel], reference[channel], top, bottom, l1_weight, ssim_weight, gradient[channel]
-            )
-    return loss
+    (top, bottom), scratch = share_of(len(losses), worker, workers), scratches[worker]
+    for c in range(len(image)):
+        _compare_band(image[c], reference[c], top, bottom, l1_weight, ssim_weight, scratch, gradient[c], losses)

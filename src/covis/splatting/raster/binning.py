@@ -1,105 +1,115 @@
-"""Which Gaussians each tile draws, nearest first."""
+"""Which Gaussians each tile draws, nearest first.
 
-import math
+Each pair of a Gaussian and a tile has a slot, which is the row that its gradient is written to. A Gaussian's first
+slot is its own number, and any others follow the last Gaussian's.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float32, Int16, Int32, Int64
-from numba import float32, prange
+from jaxtyping import Int32, Int64
+from numba import int64, uint32
 
-from covis.runtime.kernels import inlined, kernel, parallel_kernel
-from covis.splatting.raster.layout import (
-    CONIC_XX,
-    CONIC_XY,
-    CONIC_YY,
-    DEPTH,
-    MIN_ALPHA,
-    OPACITY,
-    TILE_HEIGHT,
-    TILE_WIDTH,
-    U,
-    V,
-)
+from covis.runtime.kernels import inlined, parallel_kernel, share_of
+from covis.runtime.lanes import store
+from covis.runtime.wide import WIDTH, load, spread, store_first
+from covis.splatting.raster.layout import ACROSS, DISTANCE, DOWN, LEFT, TILE, TOP, Boxes, Screen
 
-Boxes = Int16[np.ndarray, "n 4"]
-Order = Int32[np.ndarray, " n"]
-_HIDDEN = np.iinfo(np.int64).max
+Keys = Int64[np.ndarray, " entries"]
+"""The depth's bits, which sort as positive floats do, above the slot."""
+Owners = Int32[np.ndarray, " slots"]
+"""The Gaussian of each slot."""
+Counts = Int64[np.ndarray, "workers tiles+1"]
+"""For each worker's share of the Gaussians, one number for each tile, and one for the slots past the first."""
+
+DIGITS = 256
 
 
 class Bins(NamedTuple):
-    boxes: Boxes
-    """Left, right, top and bottom of the pixels that a Gaussian can reach; right and bottom are exclusive."""
     starts: Int64[np.ndarray, " tiles+1"]
-    entries: Int32[np.ndarray, " entries"]
-    """The Gaussians of tile t are entries[starts[t] : starts[t + 1]]."""
+    keys: Keys
+    """Those of tile t are keys[starts[t] : starts[t + 1]]."""
+    owners: Owners
+    shares: Int64[np.ndarray, " workers+1"]
+    """Where the further slots of each worker's Gaussians begin."""
 
 
-def bin_gaussians(screen: Float32[np.ndarray, "n columns"], height: int, width: int) -> Bins:
-    boxes, keys = np.empty((len(screen), 4), np.int16), np.empty(len(screen), np.int64)
-    _bound(screen, screen.view(np.int32), height, width, boxes, keys)
-    keys.sort()
-    order = keys[: np.searchsorted(keys, _HIDDEN)].astype(np.int32)
-    return Bins(
-        boxes, *_distribute(boxes.take(order, axis=0), order, -(-height // TILE_HEIGHT), -(-width // TILE_WIDTH))
-    )
-
-
-@inlined
-def reach_of(opacity: float) -> float:
-    """The squared Mahalanobis distance at which a Gaussian's alpha falls below the threshold."""
-    return float32(2) * math.log(opacity * np.float32(1 / MIN_ALPHA))
-
-
-@inlined
-def _span(centre: float, radius: float, size: int) -> tuple[int, int]:
-    low, high = min(max(centre - radius - 0.5, 0.0), size), min(max(centre + radius + 0.5, 0.0), size)
-    return size - int(size - low), int(high)
+def bin_gaussians(boxes: Boxes, height: int, width: int, workers: int) -> Bins:
+    """A counting sort by tile. Within a tile, the keys are in the Gaussians' order."""
+    across, bits = -(-width // TILE), boxes[DISTANCE].view(np.int32)
+    counts = np.zeros((workers, across * -(-height // TILE) + 1), np.int64)
+    _distribute(workers, boxes, bits, across, counts, np.empty(0, np.int64), np.empty(0, np.int32))
+    starts = np.concatenate([[0], counts[:, :-1].sum(0).cumsum()])
+    shares = np.concatenate([[0], counts[:, -1].cumsum()]) + len(bits)
+    cursors = counts.cumsum(0) - counts + np.append(starts[:-1], len(bits))
+    bins = Bins(starts, np.empty(starts[-1], np.int64), np.empty(shares[-1], np.int32), shares)
+    _distribute(workers, boxes, bits, across, cursors, bins.keys, bins.owners)
+    return bins
 
 
 @parallel_kernel
-def _bound(
-    screen: Float32[np.ndarray, "n columns"],
-    bits: Int32[np.ndarray, "n columns"],
-    height: int,
-    width: int,
+def _distribute(
+    worker: int,
+    workers: int,
     boxes: Boxes,
-    keys: Int64[np.ndarray, " n"],
+    bits: Int32[np.ndarray, " n"],
+    across: int,
+    cursors: Counts,
+    keys: Keys,
+    owners: Owners,
 ) -> None:
-    """A key is the depth's bits, which sort as positive floats do, above the Gaussian's number."""
-    for i in prange(len(screen)):
-        left = right = top = bottom = 0
-        a, b, c = np.float64(screen[i, CONIC_XX]), np.float64(screen[i, CONIC_XY]), np.float64(screen[i, CONIC_YY])
-        if screen[i, OPACITY] >= MIN_ALPHA and math.isfinite(screen[i, U] + screen[i, V] + a + b + c):
-            reach = reach_of(screen[i, OPACITY]) / max(a * c - b * b, 1e-60)
-            left, right = _span(screen[i, U], math.sqrt(abs(reach * c)), width)
-            top, bottom = _span(screen[i, V], math.sqrt(abs(reach * a)), height)
-        boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3] = left, right, top, bottom
-        keys[i] = np.int64(bits[i, DEPTH]) << 32 | np.int64(i) if left < right and top < bottom else _HIDDEN
+    """Advance the cursor of each tile that each box touches, and write the key there if there is room."""
+    own, spare = cursors[worker], cursors[worker, -1]
+    first, last = share_of(len(bits), worker, workers)
+    for number in range(first, last):
+        i = uint32(number)
+        wide, tile = int64(boxes[ACROSS, i]), int64(boxes[TOP, i]) * across + int64(boxes[LEFT, i])
+        count, slot, column = wide * int64(boxes[DOWN, i]), number, 0
+        for visited in range(count):
+            if len(keys):
+                keys[uint32(own[uint32(tile)])], owners[uint32(slot)] = int64(bits[i]) << 32 | slot, number
+            own[uint32(tile)] += 1
+            wraps = column + 1 == wide
+            tile, column, slot = tile + 1 + wraps * (across - wide), 0 if wraps else column + 1, spare + visited
+        spare += max(count - 1, 0)
+    own[-1] = spare
 
 
 @inlined
-def _visit(boxes: Boxes, order: Order, columns: int, cursors: Int64[np.ndarray, " tiles"], entries: Order) -> None:
-    """Advance the cursor of each tile that each box touches, and write the Gaussian there if there is room."""
-    for i in range(len(order)):
-        left, right = np.uint16(boxes[i, 0]) // TILE_WIDTH, np.uint16(boxes[i, 1] - 1) // TILE_WIDTH
-        top, bottom = np.uint16(boxes[i, 2]) // TILE_HEIGHT, np.uint16(boxes[i, 3] - 1) // TILE_HEIGHT
-        row, column = top, left
-        while row <= bottom:
-            tile = np.uint64(row * columns + column)
-            if len(entries):
-                entries[np.uint64(cursors[tile])] = order[i]
-            cursors[tile] += 1
-            wraps = column == right
-            row, column = row + wraps, left if wraps else column + 1
+def sort_by_depth(keys: Keys, spare: Keys, counts: Int32[np.ndarray, " digits"]) -> None:
+    """A stable radix sort, on as many bytes as the depths differ in."""
+    low, high = 2**31, 0
+    for entry in range(len(keys)):
+        low, high = min(low, keys[entry] >> 32), max(high, keys[entry] >> 32)
+    source, target, shift = keys, spare, 0
+    while max(high - low, 0) >> shift:
+        for digit in range(DIGITS):
+            counts[digit] = 0
+        for entry in range(len(keys)):
+            counts[uint32((source[entry] >> 32) - low >> shift & DIGITS - 1)] += 1
+        start = 0
+        for digit in range(DIGITS):
+            counts[digit], start = start, start + counts[digit]
+        for entry in range(len(keys)):
+            place = uint32((source[entry] >> 32) - low >> shift & DIGITS - 1)
+            target[uint32(counts[place])] = source[entry]
+            counts[place] += 1
+        source, target, shift = target, source, shift + 8
+    for entry in range(len(keys) if shift & 8 else 0):
+        keys[entry] = spare[entry]
 
 
-@kernel
-def _distribute(boxes: Boxes, order: Order, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """A counting sort by tile."""
-    starts = np.zeros(rows * columns + 2, np.int64)
-    _visit(boxes, order, columns, starts[2:], order[:0])
-    for tile in range(1, len(starts)):
-        starts[tile] += starts[tile - 1]
-    entries = np.empty(starts[-1], np.int32)
-    _visit(boxes, order, columns, starts[1:], entries)
-    return starts[:-1], entries
+@parallel_kernel
+def add_slots(
+    worker: int, workers: int, boxes: Boxes, owners: Owners, shares: Int64[np.ndarray, " workers+1"], d_screen: Screen
+) -> None:
+    """Add each Gaussian's further slots to its first, in an order that does not depend on the number of workers.
+
+    No tile has written the row of a Gaussian that is not visible, so that becomes zero.
+    """
+    first, last = share_of(boxes.shape[1], worker, workers)
+    for i in range(first, last):
+        store_first(d_screen, i * WIDTH, WIDTH * (boxes[ACROSS, uint32(i)] == 0), spread(0))
+    for slot in range(shares[worker], shares[worker + 1]):
+        at = owners[uint32(slot)] * WIDTH
+        store(d_screen, at, load(d_screen, at) + load(d_screen, slot * WIDTH))

@@ -7,15 +7,14 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from covis.geometry.camera import Camera
 from covis.geometry.gaussians import Gaussians
 from covis.runtime.device import choose_device, upload, warn_once
 from covis.runtime.errors import CovisError, first_line
 from covis.splatting.raster.gsplat_build import load_gsplat
-from covis.splatting.raster.layout import COLUMNS, CONIC_XX, OPACITY, RED, SCREEN_BLUR
+from covis.splatting.raster.layout import Optics
 
 _TILE = 16
-_PARTS = CONIC_XX, OPACITY - CONIC_XX, RED - OPACITY, COLUMNS - RED  # Centre, conic, opacity, and colour with depth.
+_PARTS = 2, 3, 1, 4  # Centre, conic, opacity, and colour with depth.
 
 
 def splatting_device(name: str | torch.device | None = None) -> torch.device:
@@ -55,7 +54,7 @@ def obstacle(device: torch.device) -> str | None:
 
 
 def draw(
-    gaussians: Gaussians, gains: Float[Tensor, " n"], camera: Camera, near: float | Float[Tensor, ""], sh_degree: int
+    gaussians: Gaussians, gains: Float[Tensor, " n"], optics: Optics
 ) -> tuple[
     Float[Tensor, "4 height width"], Float[Tensor, "height width"], Float[Tensor, "n columns"], Bool[Tensor, " n"]
 ]:
@@ -66,6 +65,7 @@ def draw(
     """
     import gsplat
 
+    camera, near, sh_degree, blur, antialiased = optics
     g, size = gaussians, (camera.width, camera.height)
     turn = np.eye(4)
     turn[:3, :3] = camera.rotation
@@ -74,7 +74,7 @@ def draw(
     offsets, opacities = g.means - position, g.opacity_logits.sigmoid() * gains
     # gsplat wants its near plane on the host. It also drops what is transparent, which serves as well.
     ahead = (offsets.detach() * pose[8:11]).sum(1) > near
-    radii, centres, depths, conics, _ = gsplat.fully_fused_projection(
+    radii, centres, depths, conics, compensations = gsplat.fully_fused_projection(
         offsets,
         None,
         g.quaternions,
@@ -82,11 +82,14 @@ def draw(
         pose.view(1, 4, 4),
         lens.view(1, 3, 3),
         *size,
-        eps2d=SCREEN_BLUR,
+        eps2d=blur,
+        calc_compensations=antialiased,
         near_plane=0.0,
         far_plane=torch.finfo(torch.float32).max,
         opacities=(opacities.detach() * ahead).nan_to_num_(),
     )
+    if antialiased:
+        opacities = opacities * compensations.squeeze(0).nan_to_num()
     visible = radii[0].all(-1)
     harmonics = torch.cat([g.sh_dc[:, None], g.sh_rest], dim=1)
     colours = (gsplat.spherical_harmonics(sh_degree, offsets, harmonics, visible) + 0.5).relu()

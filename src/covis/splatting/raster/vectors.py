@@ -1,10 +1,7 @@
 """3-vectors as tuples, whose parts are lanes or plain numbers."""
 
-from jaxtyping import Float32
-from numpy import ndarray
-
 from covis.runtime.kernels import inlined
-from covis.runtime.lanes import Lanes, load_column, store_column
+from covis.runtime.lanes import Lanes
 
 Vector = tuple[Lanes, Lanes, Lanes]
 
@@ -47,15 +44,3 @@ def apply(rows: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
 @inlined
 def apply_transposed(rows: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
     return add(mix(a[0], rows[0], a[1], rows[1]), scale(a[2], rows[2]))
-
-
-@inlined
-def load_vector(table: Float32[ndarray, "n columns"], row: int, column: int) -> Vector:
-    return load_column(table, row, column), load_column(table, row, column + 1), load_column(table, row, column + 2)
-
-
-@inlined
-def store_vector(table: Float32[ndarray, "n columns"], row: int, column: int, a: Vector) -> None:
-    store_column(table, row, column, a[0])
-    store_column(table, row, column + 1, a[1])
-    store_column(table, row, column + 2, a[2])
