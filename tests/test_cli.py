@@ -22,7 +22,7 @@ LAYERS = [
     "sfm stereo",
     "consistency splatting generation",
     "evaluation",
-    "report",
+    "report viewer",
     "workflows",
     "cli",
 ]

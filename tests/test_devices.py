@@ -154,7 +154,7 @@ def test_the_processors_own_lack_of_memory_is_recognised():
 def test_the_gpu_tests_and_benchmark_need_no_large_wheels():
     """They are meant for a machine that has no network, to which packages must be carried."""
     script = (
-        "import sys; sys.modules.update(dict.fromkeys(['av', 'pycolmap', 'viser', 'playwright'])); "
+        "import sys; sys.modules.update(dict.fromkeys(['av', 'pycolmap', 'playwright'])); "
         "import test_cuda, gpu, covis; covis.splat, covis.score, covis.compare, covis.render_path, covis.generate"
     )
     tests = Path(__file__).parent

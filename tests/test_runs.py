@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import skimage.data
 import torch
-from browser import browser, chromium  # noqa: F401
+from browser import LAPTOP, PHONE, browser, chromium  # noqa: F401
 from PIL import Image
 from synthetic import save_scene
 
@@ -89,11 +89,16 @@ def test_weighing_drops_outliers_and_ignores_a_patch(spoiled):
     assert result.metrics.psnr > plain.metrics.psnr + 0.5
 
 
-def test_the_report_shows_every_part(spoiled, browser):  # noqa: F811
+@pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_the_report_shows_every_part(spoiled, browser, size):  # noqa: F811
     out = spoiled[0].parent / "out"
-    tab, metrics = browser((out / "report.html").as_uri()), json.loads((out / "metrics.json").read_text())
-    headings = tab.page.locator("h2").all_inner_texts()
-    assert headings == ["Inputs and covisibility", "Dropped views", "Starting cloud and result", "Loss", "Test views"]
-    assert len(tab.image_widths()) == 3 * 5 + 2 + 4 + 1 + 3 * 2 and min(tab.image_widths()) > 100
-    assert tab.page.get_by_role("cell", name=f"{metrics['psnr']:.2f}").is_visible()
-    assert "doubted" in tab.page.get_by_text("view04.png").inner_text()
+    tab, metrics = browser((out / "report.html").as_uri(), size), json.loads((out / "metrics.json").read_text())
+    page, headings = tab.page, ["What to photograph next", "Photos left out", "What the photos cover", "Test views"]
+    assert page.title() == "scene" and page.locator("h2").all_inner_texts() == [*headings, "Training"]
+    assert page.locator("#verdict").inner_text() == f"{metrics['verdict'].title()}: {metrics['verdict_reason']}"
+    assert len(tab.image_widths()) == 1 + 2 + 3 * 5 + 3 * 2 + 2 and min(tab.image_widths()) > 100 and tab.fits()
+    assert page.locator(".hero").bounding_box()["y"] < size[1] / 3
+    assert set(page.locator(".plan text").all_text_contents()) >= set(metrics["training_views"])
+    assert page.get_by_text(f"{metrics['psnr']:.2f}", exact=True).is_visible() and not page.get_by_text("LPIPS").count()
+    assert "disagrees" in page.locator("figcaption", has_text="view06.png").inner_text()
+    assert "doubted" in page.locator("figcaption", has_text="view04.png:").inner_text()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from covis.splatting.recipe import Recipe
     from covis.splatting.training_data import TrainingData
     from covis.stereo.interface import Stereo
+    from covis.viewer.server import Viewer
 
     Array = np.ndarray | torch.Tensor
     Device = str | torch.device
@@ -25,10 +26,12 @@ if TYPE_CHECKING:
     Paths = PathName | Sequence[PathName]
     RecipeSource = str | Recipe | Callable[[TrainingData], Recipe]
     StereoSource = str | Stereo
+    Viewing = bool | Viewer  # The command line passes its own, which outlasts the run.
 else:  # What a command line can spell.
     PathName = Cameras = Maps = Image = Array = Path
     Inputs = Paths = list[Path]
     Device = RecipeSource = StereoSource = str
+    Viewing = bool
 
 PYTHON_ONLY = "python only"
 Up = Literal["x", "y", "z", "neg-x", "neg-y", "neg-z"]
@@ -45,6 +48,12 @@ class _Computing:
 class _Writing:
     overwrite: bool = False
     """Replace this command's earlier results. Inputs and other files in the folder are never touched."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Serving:
+    port: int = 8080
+    """The viewer's port on 127.0.0.1. If it is taken, the next free one is used, and 0 picks any."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,7 +156,7 @@ class CompareOptions(MethodOptions):
 
 
 @dataclass(frozen=True)
-class SplatOptions(_Posed, _Writing, _Computing):
+class SplatOptions(_Serving, _Posed, _Writing, _Computing):
     """Turn 2 to 24 photos, or a video, into a 3D Gaussian splat.
 
     To resume an unfinished run, repeat the command without --overwrite.
@@ -198,6 +207,8 @@ class SplatOptions(_Posed, _Writing, _Computing):
     """Ignore the pixels and frames that disagree with the other views, as in generated footage."""
     seed: int = 0
     """For the random choices of training."""
+    view: Viewing = False
+    """Show the cameras, and then the splat while it trains, in a browser on this machine."""
 
 
 @dataclass(frozen=True)
@@ -238,11 +249,8 @@ class _Saved:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ViewOptions(_Saved):
+class ViewOptions(_Serving, _Saved):
     """Show a splat, its cameras and its covisibility in a browser on this machine."""
-
-    port: int = 8080
-    """The port on 127.0.0.1. If it is taken, the next free one is used, and 0 picks any."""
 
 
 @dataclass(frozen=True)
@@ -279,6 +287,10 @@ class ExportOptions(_Writing, _Saved):
     upright: bool = False
     """Turn and centre the scene so that other viewers show it upright, as --up also does. It then no longer fits its
     cameras."""
+    crop: Sequence[float] = ()
+    """Keep what is in a box: the numbers that the viewer's Crop shows, or x, y and z of two opposite corners."""
+    hide_guesses: bool = False
+    """Leave out what no photo shows, as the viewer's switch does. Needs a folder that covis splat wrote."""
 
 
 @dataclass(frozen=True)

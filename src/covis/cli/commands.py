@@ -1,9 +1,11 @@
 """What each command prints. Each takes its options as keywords, and passes them to the public function."""
 
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -82,14 +84,27 @@ def compare(json: bool, **options: Any) -> None:
         print(f"Report: {options['out'] / 'report.html'}")
 
 
-def splat(json: bool, **options: Any) -> None:
-    m = _run(covis.splat, options).metrics
+def splat(json: bool, view: bool, **options: Any) -> None:
+    if not view:
+        return _print_splat(_run(covis.splat, options).metrics, json, options["out"])
+    from covis.viewer.server import serve
+
+    with serve(options["port"]) as viewer:
+        _print_splat(_run(covis.splat, options | {"view": viewer}).metrics, json, options["out"])
+        _keep_serving(viewer.address, sys.stderr if json else sys.stdout)
+
+
+def _print_splat(m: "covis.SplatMetrics", json: bool, out: Path) -> None:
+    from covis.report.review import verdict_line
+
     if json:
-        return print(to_json(m.to_dict()), end="")
-    print(f"{options['out'] / 'scene.ply'}: {m.gaussians:,} Gaussians, {m.steps} steps, {m.seconds:.0f} s")
+        return print(to_json(m.to_dict()), end="", flush=True)
+    print(f"{out / 'scene.ply'}: {m.gaussians:,} Gaussians, {m.steps} steps, {m.seconds:.0f} s")
     if m.test_views:
         third = "" if m.lpips is None else f", LPIPS {m.lpips:.3f}"
         print(f"{len(m.test_views)} test views: PSNR {m.psnr:.2f} dB, SSIM {m.ssim:.3f}{third}")
+    print(verdict_line(m.verdict, m.verdict_reason))
+    print(f"What to photograph next: {out / 'report.html'}")
 
 
 def cameras(json: bool, **options: Any) -> None:
@@ -105,8 +120,12 @@ def view(**options: Any) -> None:
     with ExitStack() as serving:
         with terminal():
             address = serving.enter_context(covis.view(**options))
-        serving.enter_context(suppress(KeyboardInterrupt))
-        print(f"Open {address} in a browser. Ctrl+C stops the viewer.", flush=True)
+        _keep_serving(address, sys.stdout)
+
+
+def _keep_serving(address: str, stream: TextIO) -> None:
+    with suppress(KeyboardInterrupt):
+        print(f"Open {address} in a browser. Ctrl+C stops the viewer.", file=stream, flush=True)
         while True:
             time.sleep(3600)
 

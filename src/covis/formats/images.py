@@ -136,3 +136,9 @@ def write_image(
         image.putpalette(palette.tobytes())
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path, compress_level=3, quality=95)
+
+
+def jpeg_bytes(pixels: UInt8[np.ndarray, "height width 3"], quality: int) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()

@@ -46,6 +46,17 @@ class Capture:
         return np.array([np.cross(self.down, forward), self.down, forward])
 
     @cached_property
+    def gaps(self) -> Float[np.ndarray, "n n"]:
+        """How much each two views differ, roughly in radians."""
+        poses = pose_points(self.cameras, self.distance)
+        return np.linalg.norm(poses[:, None] - poses, axis=-1)
+
+    @property
+    def middle(self) -> int:
+        """The camera that is nearest to all the others."""
+        return int(self.gaps.sum(1).argmin())
+
+    @cached_property
     def motion(self) -> Motion:
         """An orbit goes round a subject, a sway moves little and faces one way, and anything else is a tour."""
         turning = spread(self.forwards)
@@ -56,6 +67,11 @@ class Capture:
         advance = spread(self.positions @ unit(self.forwards.mean(0))[:, None])
         stays = spread(self.positions) < 0.35 * self.distance and advance < 0.1 * self.distance
         return "sway" if turning < 0.3 and stays else "tour"
+
+
+def pose_points(cameras: Sequence[Camera], distance: float) -> Float[np.ndarray, "n 6"]:
+    """Points that are as far apart as the views differ, roughly in radians."""
+    return np.array([[*camera.position / distance, *camera.rotation[2]] for camera in cameras])
 
 
 def unit(vectors: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3"]:

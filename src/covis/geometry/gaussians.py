@@ -14,6 +14,7 @@ SH_DC = 0.28209479177387814
 """The constant spherical harmonic: colour = 0.5 + SH_DC · sh_dc + the view-dependent terms."""
 SH_BANDS = 0, 3, 8, 15
 """The number of view-dependent coefficients, by degree."""
+_SAMPLE = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,12 @@ class Gaussians:
         plain = self.map(lambda tensor: tensor.detach().to("cpu", torch.float32))
         unit = replace(plain, quaternions=F.normalize(plain.quaternions, dim=1))
         return [tensor.numpy() for tensor in unit.tensors().values()]
+
+    def solid_sample(self) -> tuple[Float[np.ndarray, "some 3"], Float[np.ndarray, " some"]]:
+        """The centres and sizes of some of them, without the faintest quarter."""
+        some = self.map(lambda tensor: tensor[:: len(self) // _SAMPLE + 1].double())
+        solid = some.opacity_logits >= some.opacity_logits.quantile(0.25, interpolation="lower")
+        return some.means[solid].numpy(), some.log_scales[solid].amax(1).exp().numpy()
 
     def without_padding(self) -> "Gaussians":
         """Without the highest degrees of SH, where they are all zero."""

@@ -6,13 +6,12 @@ import numpy as np
 from jaxtyping import Float, Integer
 from scipy.interpolate import interp1d
 from scipy.ndimage import gaussian_filter1d
-from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation, Slerp
 from scipy.special import softmax
 
 from covis.geometry.arrays import Points
 from covis.geometry.camera import Camera
-from covis.geometry.capture import Capture, Motion, spread, unit
+from covis.geometry.capture import Capture, Motion, pose_points, spread, unit
 from covis.geometry.paths import look_at
 
 Times = Float[np.ndarray, " frames"]
@@ -30,7 +29,7 @@ def trajectory(capture: Capture, motion: Motion, lens: Camera, frames: int) -> l
 
 def trajectory_seconds(capture: Capture, motion: Motion) -> int:
     """Long enough for the picture to move calmly."""
-    poses = _as_points(trajectory(capture, motion, capture.cameras[0], 64), capture.distance)
+    poses = pose_points(trajectory(capture, motion, capture.cameras[0], 64), capture.distance)
     return int(np.clip(round(np.linalg.norm(np.diff(poses, axis=0), axis=1).sum() / _SPEED), *_SECONDS))
 
 
@@ -73,8 +72,8 @@ def _orbit(capture: Capture, lens: Camera, times: Times) -> list[Camera]:
 
 def _tour(capture: Capture, lens: Camera, times: Times) -> list[Camera]:
     """Past each camera in turn, at an even pace, with the corners rounded."""
-    poses = _as_points(list(capture.cameras), capture.distance)
-    order = _visiting_order(cdist(poses, poses))
+    poses = pose_points(capture.cameras, capture.distance)
+    order = _visiting_order(capture.gaps)
     order = np.append(order, order[-1])  # A single camera still makes a path.
     stops = np.cumsum(np.linalg.norm(np.diff(poses[order], axis=0, prepend=poses[order[:1]]), axis=1) + 1e-9)
     knots = np.linspace(stops[0], stops[-1], _KNOTS)
@@ -93,11 +92,6 @@ def _visiting_order(distances: Float[np.ndarray, "n n"]) -> Integer[np.ndarray, 
         hops.append(left[distances[hops[-1], left].argmin()])
     shorter = 1.3 * distances[hops[:-1], hops[1:]].sum() < distances.diagonal(1).sum()
     return np.array(min(hops, hops[::-1])) if shorter else np.arange(len(distances))
-
-
-def _as_points(cameras: list[Camera], distance: float) -> Float[np.ndarray, "n 6"]:
-    """Points that are as far apart as the views differ, roughly in radians."""
-    return np.array([[*camera.position / distance, *camera.rotation[2]] for camera in cameras])
 
 
 def _eased(times: Times) -> Times:

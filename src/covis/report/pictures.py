@@ -1,15 +1,14 @@
 """Maps and images as pictures for people."""
 
 import base64
-import io
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image
 
 from covis.consistency.results import ErrorMap
+from covis.formats.images import jpeg_bytes
 from covis.geometry.arrays import RgbImage
 
 HEAT: UInt8[np.ndarray, "256 3"] = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO).reshape(
@@ -34,7 +33,11 @@ def side_by_side(pictures: Sequence[RgbImage]) -> RgbImage:
     return np.hstack([np.pad(p, ((0, height - len(p)), (0, 4), (0, 0)), constant_values=255) for p in pictures])[:, :-4]
 
 
+def reduced(picture: RgbImage, long_side: int) -> RgbImage:
+    factor = min(long_side / max(picture.shape[:2]), 1)
+    size = [max(round(factor * side), 1) for side in picture.shape[1::-1]]
+    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+
+
 def data_url(picture: RgbImage) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(picture).save(buffer, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg_bytes(picture, 85)).decode()

@@ -18,6 +18,7 @@ from covis.geometry.gaussians import Gaussians
 from covis.geometry.view import View
 from covis.networks.depth import DepthModel
 from covis.options import SplatOptions
+from covis.report.review import Review
 from covis.report.run_report import write_run_report
 from covis.runtime.device import choose_device
 from covis.runtime.errors import CovisError, listed
@@ -36,8 +37,10 @@ from covis.workflows.command import command, say
 from covis.workflows.evaluation import evaluate, quality_measures
 from covis.workflows.matchers import make_stereo
 from covis.workflows.placing import place
+from covis.workflows.saved import preview_files, write_previews
 from covis.workflows.splat_frames import SplatFrames, read_splat_frames
 from covis.workflows.unrecorded import splat_files
+from covis.workflows.watching import watching
 from covis.workflows.weighing import Weighed, weigh
 
 FORMAT = 1
@@ -75,6 +78,9 @@ class SplatMetrics:
     weighed: bool
     dropped: list[str]
     """The views that weighing by consistency left out."""
+    verdict: str
+    """good, partial or weak."""
+    verdict_reason: str
     psnr: float | None = None
     ssim: float | None = None
     lpips: float | None = None
@@ -108,7 +114,10 @@ def splat(options: SplatOptions) -> SplatResult:
     if scene.offset.any():
         say([f"The cameras are far from their origin, so the splat is saved relative to {scene.offset.tolist()}."])
 
-    with OutputFolder(out, "splat", scene.files, splat_files) as folder:
+    with (
+        watching(o.view, o.port, scene.name, out) as watcher,
+        OutputFolder(out, "splat", scene.files, splat_files) as folder,
+    ):
         recipe = o.recipe, choice.resolved_host, sorted(o.without), o.steps
         settings = *recipe, o.stereo, str(o.depth_model), o.size, o.weigh_consistency, o.seed, *o.losses
         checkpoint = Checkpoint(folder, source, settings, _results(source), o.overwrite)
@@ -118,6 +127,7 @@ def splat(options: SplatOptions) -> SplatResult:
 
         # Cameras and depth.
         placed = place(source, o.size, stereo, networks, checkpoint)
+        watcher.placed(placed.training)
         weighed = Weighed(placed.training, placed.matches)
         if o.weigh_consistency:
             weighed = weigh(placed.training, networks, placed.matches)
@@ -131,7 +141,7 @@ def splat(options: SplatOptions) -> SplatResult:
         chosen = choice(data := choice.prepare(data))
         start, state = chosen.init(data), checkpoint.state(trainer)
         chosen = replace(chosen, init=lambda _: start, steps=chosen.steps if o.steps is None else o.steps)
-        trained = train(data, chosen, o.seed, state, checkpoint.keep, trainer)
+        trained = train(data, chosen, o.seed, state, watcher.training(start, chosen.steps, checkpoint.keep), trainer)
         checkpoint.keep(state, surely=True)
         write_ply(folder / "scene.ply", trained)
         seconds, saved = time.perf_counter() - began, read_ply(folder / "scene.ply")
@@ -143,6 +153,12 @@ def splat(options: SplatOptions) -> SplatResult:
         _write_pictures(folder / "test", placed.test, [drawn for drawn, _ in tests])
         shares = [(255 * share).round().astype(np.uint8) for share in data.covisibility_shares]
         _write_pictures(folder / "covisibility", weighed.views, shares)
+        if not source.own_pictures:
+            write_previews(folder.staging, weighed.views)
+        left_out = [(frame, placed.unplaced[frame.name]) for frame in source.frames if frame.name in placed.unplaced]
+        left_out += [(view.frame, "it disagrees with the other views") for view in weighed.dropped]
+        review = Review.of(saved, weighed.views, [share > 0 for share in shares], len(left_out))
+        watcher.closing_note = review.line
         metrics = SplatMetrics(
             version=covis.__version__,
             recipe=choice.name,
@@ -165,11 +181,13 @@ def splat(options: SplatOptions) -> SplatResult:
             unplaced=list(placed.unplaced),
             weighed=o.weigh_consistency,
             dropped=[view.frame.name for view in weighed.dropped],
+            verdict=review.verdict[0],
+            verdict_reason=review.verdict[1],
             **{kind: fmean(scores[kind] for _, scores in tests) for kind in measures if tests},
         )
         shown = [(view, drawn, scores["psnr"]) for view, (drawn, scores) in zip(placed.test, tests, strict=True)]
-        report = folder / "report.html"
-        write_run_report(report, asdict(metrics), data, start, saved, state.losses, shown, weighed.dropped)
+        training = (start, saved), state.losses, shown, left_out, weighed.weights
+        write_run_report(folder / "report.html", scene.name, asdict(metrics), review, *training)
         write_text(folder / "metrics.json", to_json(metrics.to_dict()))
     return SplatResult(saved, weighed.views, metrics)
 
@@ -179,7 +197,8 @@ def _results(source: SplatFrames) -> list[str]:
     parts = ("covisibility", names[:split]), ("test", names[split:])
     pictures = [f"{part}/{stem}.png" for part, views in parts for stem in stems(views)]
     masks = ["masks/"] if source.own_pictures and any(frame.keep is not None for frame in source.frames) else []
-    return [*RESULTS, *pictures, *masks, *scene_files(names if source.own_pictures else None)]
+    previews = [] if source.own_pictures else preview_files(names[:split])
+    return [*RESULTS, *pictures, *previews, *masks, *scene_files(names if source.own_pictures else None)]
 
 
 def _write_pictures(folder: Path, views: Sequence[View], pictures: Sequence[np.ndarray]) -> None:

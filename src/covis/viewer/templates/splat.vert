@@ -1,11 +1,16 @@
 // One quad for each Gaussian. The projection follows covis.splatting.raster.
 uniform highp sampler2D centres;
 uniform mediump sampler2DArray layers;
+uniform highp isampler2D order;  // An instance draws one row of it. The last row ends in -1.
 uniform vec4 low[LAYERS], span[LAYERS];
 uniform mat3 axes;  // Columns: the camera's right, down and forward.
 uniform vec3 position;
 uniform vec2 size, focal, centre;
-in uint index;
+uniform float near;
+uniform mat3 boxAxes;
+uniform vec3 boxCorners[2];
+uniform bool paintsSupport, hidesGuesses;
+uniform vec3 palette[4];  // By support, of which 0 is a guess.
 out vec3 colour;
 out float opacity;
 out vec2 offset;  // In standard deviations.
@@ -35,9 +40,15 @@ vec3 unturn(vec4 q, vec3 v) {
 }
 
 void main() {
-  int width = textureSize(centres, 0).x;
-  texel = ivec2(int(index) % width, int(index) / width);
-  vec3 ray = texelFetch(centres, texel, 0).xyz - position, local = ray * axes;
+  gl_Position = vec4(0, 0, 2, 1);  // Out of sight.
+  int width = textureSize(centres, 0).x, index = texelFetch(order, ivec2(gl_VertexID >> 2, gl_InstanceID), 0).x;
+  if (index < 0) return;
+  texel = ivec2(index % width, index / width);
+  vec3 point = texelFetch(centres, texel, 0).xyz, ray = point - position, local = ray * axes, boxed = point * boxAxes;
+  int support = int(round(layer(2).w));
+  bool isCropped = any(lessThan(boxed, boxCorners[0])) || any(greaterThan(boxed, boxCorners[1]));
+  if (local.z < near || isCropped || (hidesGuesses && support == 0)) return;
+
   vec4 shape = layer(0), turn = normalize(layer(1));
   vec2 slope = clamp(local.xy / local.z, (-.15 * size - centre) / focal, (1.15 * size - centre) / focal);
   vec3 wide = exp(shape.xyz) * unturn(turn, axes[0] - slope.x * axes[2]) * focal.x / local.z;
@@ -50,8 +61,9 @@ void main() {
   vec2 along = normalize(xx > yy ? vec2(major - yy + 1e-6, xy) : vec2(xy, major - xx + 1e-6));
 
   colour = shade(normalize(ray));
+  if (paintsSupport) colour = mix(vec3(min(dot(colour, vec3(.3, .59, .11)), 1.)), palette[support], .8);
   opacity = shape.w;
-  offset = (2. * vec2(gl_VertexID & 1, gl_VertexID >> 1) - 1.) * sqrt(2. * log(max(255. * opacity, 1.)));
+  offset = (2. * vec2(gl_VertexID & 1, gl_VertexID >> 1 & 1) - 1.) * sqrt(2. * log(max(255. * opacity, 1.)));
   vec2 pixel = focal * local.xy / local.z + centre;
   pixel += offset.x * sqrt(major) * along + offset.y * sqrt(minor) * vec2(-along.y, along.x);
   gl_Position = vec4((2. * pixel / size - 1.) * vec2(1, -1), 0, 1);
