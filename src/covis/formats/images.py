@@ -96,6 +96,15 @@ def read_animation(path: Path) -> Iterator[Frame]:
             yield _decode(image, path, str(index), upright=True)
 
 
+def animation_times(path: Path) -> list[float]:
+    """When each frame is shown, in seconds from the first."""
+    with _opened(path, "an animation") as animation:
+        durations = [
+            image.copy().info.get("duration", 0) for image in ImageSequence.Iterator(animation)
+        ]  # WebP's need a load.
+        return (np.cumsum([0, *durations[:-1]]) / 1000).tolist()
+
+
 def _decode(image: Image.Image, path: Path, name: str, upright: bool, profile: bool = True) -> Frame:
     require_at_most(image.width * image.height, MAX_IMAGE_PIXELS, f"pixels in {path}")
     if upright:

@@ -67,6 +67,14 @@ def video_header(path: Path) -> VideoHeader:
         return VideoHeader(length, float(stream.sample_aspect_ratio or 1), damage)
 
 
+def video_times(path: Path) -> list[float]:
+    """When each frame is shown, in seconds from the first."""
+    with reading(path, "a video"), _open(path) as container:
+        packets = (packet for packet in container.demux(video=0) if packet.size and not packet.is_discard)
+        times = sorted(float(p.pts * p.time_base) for p in packets if p.pts is not None and p.time_base)
+        return [time - times[0] for time in times]
+
+
 def read_video(path: Path, wanted: Container[int] | None = None, long_side: int | None = None) -> Iterator[Frame]:
     """Frames as a player shows them, in sRGB. Only the `wanted` ones are converted, and no larger than `long_side`."""
     from av.video.reformatter import VideoReformatter

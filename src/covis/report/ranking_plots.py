@@ -1,7 +1,6 @@
 """The charts of a comparison, sized and lettered for a paper."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,17 +12,22 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from covis.evaluation.ranking import CompareResult, MethodScore
+from covis.report.plots import name_ticks, plain_text, shortened
 from covis.report.ranking_table import method_label, quality_title, score_title
+from covis.report.replay import Timeline
+from covis.report.scale import REAL_FOOTAGE, is_default
 
+Timelines = Sequence[Sequence[Timeline]]
+"""For each row of a result, those of its sequences."""
 _COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a"
 _MARKERS = "osD^vP<>"
 _LINES = "-", "-.", ":"
 _RING: dict[str, Any] = {"markersize": 7, "fillstyle": "none", "markeredgewidth": 0.8}
-_WIDTH = 7.0
-_LONGEST_LABEL = 36
+_WIDTH, NARROW = 7.0, 3.5
+"""In inches: a paper's page, and one of its columns or a phone."""
+_LONGEST_LABEL, _LETTERS_AN_INCH = 36, 14.3
+_REAL = "#dff0e0"
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
-    "text.usetex": False,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "font.size": 8.5,
     "axes.spines.top": False,
@@ -39,16 +43,16 @@ _STYLE: dict[Any, Any] = {
 @contextmanager
 def paper_style() -> Iterator[None]:
     """For drawing and for saving."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables have the names in full.
+    with matplotlib.rc_context(_STYLE), plain_text():
         yield
 
 
-def curves(result: CompareResult) -> Figure:
-    figure = _figure(result, 2.7)
-    axes = figure.add_subplot(xlabel="Frame index (second of the pair)", ylabel=score_title(result.header))
+def curves(result: CompareResult, timelines: Timelines, width: float = _WIDTH) -> Figure:
+    figure = _figure(result, width, 2.7)
+    axes = figure.add_subplot(ylabel=score_title(result.header))
+    places = dict(zip(map(id, result.rows), _frame_axis(axes, timelines, int(width)), strict=True))
     for method, look in _looks(result):
-        frames, scores = np.arange(len(method.curve)) + result.gap, np.array(method.curve, float)
+        frames, scores = places[id(method)][result.gap :][: len(method.curve)], np.array(method.curve, float)
         axes.plot(frames, scores, **look, markersize=np.clip(100 / len(frames), 1, 3))
         if lost := sorted({i for s in method.sequences for i, p in enumerate(s.curve) if p.status == "unmatched"}):
             axes.plot(frames[lost], scores[lost], "o", color=look["color"], **_RING)
@@ -64,17 +68,40 @@ def curves(result: CompareResult) -> Figure:
         axes.set_ylabel(f"{axes.get_ylabel()} (log scale)")
     else:
         _from_zero(axes, result)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    if is_default(result.header):
+        axes.axhspan(*REAL_FOOTAGE, color=_REAL, linewidth=0, zorder=0)
     return figure
 
 
-def trade_offs(result: CompareResult) -> Figure:
+def _frame_axis(axes: Axes, timelines: Timelines, ticks: int) -> list[np.ndarray]:
+    """Each method's places for its frames: times or names if its sequences share them, and else a count from 1."""
+    longest = [max(own, key=lambda timeline: len(timeline.sequence.frames)) for own in timelines]
+    beside = [
+        (timeline, model)
+        for own, model in zip(timelines, longest, strict=True)
+        for timeline in own
+        if timeline.sequence.pairs
+    ]
+    if all(t.times and m.times and np.allclose(t.times, m.times[: len(t.times)], rtol=0.02) for t, m in beside):
+        axes.set_xlabel("Time (s), at the second frame of the pair")
+        return [np.array(model.times or []) for model in longest]
+    names = max((model.sequence.frames for model in longest), key=len)
+    if all(t.sequence.frames == names[: len(t.sequence.frames)] for t, _ in beside):
+        axes.set_xlabel("Second frame of the pair")
+        name_ticks(axes.xaxis, names.__getitem__, len(names), ticks)
+        return [np.arange(len(names))] * len(longest)
+    axes.set_xlabel("Second frame of the pair, counted from 1")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    return [np.arange(len(names)) + 1] * len(longest)
+
+
+def trade_offs(result: CompareResult, width: float = _WIDTH) -> Figure:
     """The score against each quality measure, and against the camera's motion."""
     methods = result.methods
     measured = [name for name in methods[0].quality if any(m.quality[name].value is not None for m in methods)]
-    columns = min(len(measured) + 1, 3) if len(measured) != 3 else 2
+    columns = 1 if width < _WIDTH else min(len(measured) + 1, 3) if len(measured) != 3 else 2
     rows = len(measured) // columns + 1
-    figure = _figure(result, 2.5 * rows)
+    figure = _figure(result, width, 2.5 * rows)
     for index, name in enumerate([*measured, None], 1):
         axes = figure.add_subplot(rows, columns, index, ylabel=score_title(result.header))
         if name:
@@ -107,21 +134,16 @@ def _from_zero(axes: Axes, result: CompareResult) -> None:
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
 
 
-def _figure(result: CompareResult, height: float) -> Figure:
-    labels = [_shortened(method_label(method, result)) for method in result.rows]
-    columns = max(min(len(labels), 100 // (max(map(len, labels)) + 7)), 1)
-    figure = Figure(figsize=(_WIDTH, height + 0.2 * -(-len(labels) // columns)), layout="constrained")
+def _figure(result: CompareResult, width: float, height: float) -> Figure:
+    labels = [shortened(method_label(method, result), _LONGEST_LABEL) for method in result.rows]
+    columns = max(min(len(labels), int(_LETTERS_AN_INCH * width) // (max(map(len, labels)) + 7)), 1)
+    figure = Figure(figsize=(width, height + 0.2 * -(-len(labels) // columns)), layout="constrained")
     handles = [Line2D([], [], **look, markersize=4) for _, look in _looks(result)]
     # Matplotlib leaves out a label that starts with an underscore.
     figure.legend(
         handles, [f" {label}" for label in labels], loc="outside upper center", ncols=columns, handletextpad=0.3
     )
     return figure
-
-
-def _shortened(label: str) -> str:
-    half = _LONGEST_LABEL // 2
-    return label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}"
 
 
 def _looks(result: CompareResult) -> Iterator[tuple[MethodScore, dict[str, Any]]]:

@@ -9,7 +9,7 @@ from covis.consistency.results import Header
 from covis.evaluation.measures import MEASURES
 from covis.evaluation.paired import MIN_TESTED_INPUTS, SIGNIFICANT
 from covis.evaluation.ranking import CompareResult, MethodScore
-from covis.report.tables import figure, printable
+from covis.report.tables import Cell, figure, printable
 
 CAMERA_TITLES = {"rotation_degrees": "Rotation (deg)", "rot_err": "RotErr", "trans_err": "TransErr", "cam_mc": "CamMC"}
 _LATEX = {
@@ -26,12 +26,6 @@ _LATEX = {
     "†": r"$^\dagger$",
     "×": r"$\times$",
 }
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    best: bool = False
 
 
 @dataclass(frozen=True)

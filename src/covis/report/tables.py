@@ -4,10 +4,17 @@ import csv
 import io
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from covis.consistency.results import SequenceScore
 from covis.runtime.files import write_text
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    best: bool = False
 
 
 def figure(value: float | None, digits: int = 4) -> str:

@@ -4,18 +4,20 @@ import json
 import os
 import re
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from covis.consistency.results import PairScore, SequenceScore
+from covis.consistency.results import SequenceScore
 from covis.data.methods import given_cameras, given_masks
+from covis.data.scene import Scene
 from covis.evaluation import distributed
 from covis.evaluation.cache import Cache, default_folder, digest
 from covis.evaluation.colmap_sift import has_pycolmap
 from covis.evaluation.measures import choose_measures
 from covis.evaluation.ranking import CompareResult, MethodScore
 from covis.options import CompareOptions
+from covis.report.error_maps import ErrorMaps
 from covis.report.tables import printable
 from covis.runtime.device import own_device
 from covis.runtime.errors import CovisError
@@ -23,7 +25,7 @@ from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
 from covis.workflows.command import command, say
 from covis.workflows.comparing.measuring import Evaluator, Outcome
-from covis.workflows.comparing.selection import Selection
+from covis.workflows.comparing.selection import Candidate, Selection
 from covis.workflows.comparing.summing import sum_up
 from covis.workflows.score import make_scorer
 from covis.workflows.unrecorded import comparison_files
@@ -52,12 +54,6 @@ def compare(options: CompareOptions) -> CompareResult | None:
     scorer = make_scorer(o).to(own_device(o.device))
     evaluator = Evaluator(o, scorer, cache, measures, given, masks)
 
-    def pictures(method: MethodScore, sequence: SequenceScore, pair: PairScore) -> list[str]:
-        named = (m for m in selection.methods if m.name == method.name)
-        candidate = selection.real if method is result.real else next(named)
-        assert candidate
-        return candidate.outcomes[sequence.name].pictures(cache, pair)
-
     with ExitStack() as stack:
         if out and distributed.is_leader():
             from covis.report import compare_folder  # Matplotlib is slow to import.
@@ -80,8 +76,31 @@ def compare(options: CompareOptions) -> CompareResult | None:
         result = _without_paths(sum_up(selection, cache, scorer.header, o.gap or 1, measures), root, real, cameras)
         say(map(printable, result.notes))
         if out:
-            compare_folder.write_comparison(folder, result, pictures)
+            compare_folder.write_comparison(folder, result, _Clips(selection, evaluator, cache, result.real))
     return result
+
+
+@dataclass(frozen=True)
+class _Clips:
+    """What the report reads, beyond the result."""
+
+    selection: Selection
+    evaluator: Evaluator
+    cache: Cache
+    real: MethodScore | None
+
+    def times(self, method: MethodScore, sequence: SequenceScore) -> list[float] | None:
+        outcome = self._candidate(method).outcomes.get(sequence.name)
+        return outcome.times if outcome else None
+
+    def pictures(self, method: MethodScore, sequence: SequenceScore) -> tuple[Scene, ErrorMaps]:
+        candidate, name = self._candidate(method), sequence.name
+        return self.evaluator.scene(candidate.clips[name]), candidate.outcomes[name].error_maps(self.cache)
+
+    def _candidate(self, method: MethodScore) -> Candidate:
+        if self.selection.real and method is self.real:
+            return self.selection.real
+        return next(candidate for candidate in self.selection.methods if candidate.name == method.name)
 
 
 def _without_paths(result: CompareResult, root: Path, *others: Path | None) -> CompareResult:

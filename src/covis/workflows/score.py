@@ -40,7 +40,7 @@ def score(options: ScoreOptions) -> ScoreResult:
             from covis.report.score_folder import ScoreFolder  # Matplotlib is slow to import.
 
             folder = OutputFolder(Path(o.out), "score", (file for scene in scenes for file in scene.files), score_files)
-            report = ScoreFolder(stack.enter_context(folder), o.overwrite, scorer.header)
+            report = ScoreFolder(stack.enter_context(folder), o.overwrite)
         for index, scene in enumerate(scenes):
             witness = partial(report.add, index, scene.name) if report else None
             sequence = score_scene(scorer, scene, pairing, witness=witness, keep_maps=o.keep_maps)
@@ -52,7 +52,7 @@ def score(options: ScoreOptions) -> ScoreResult:
         mode = "motion" if any(sequence.pairing == "motion" for sequence in sequences) else sequences[0].pairing
         result = ScoreResult(scorer.header, mode, pairing.step, sequences)
         if report:
-            report.finish(result)
+            report.finish(result, scenes)
     return result
 
 

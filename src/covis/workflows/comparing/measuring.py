@@ -13,25 +13,27 @@ import torch
 
 from covis.consistency.movement import Movement
 from covis.consistency.pairing import Pairing
-from covis.consistency.results import CameraErrors, CameraPaths, PairScore, SequenceScore
+from covis.consistency.results import CameraErrors, CameraPaths, SequenceScore
 from covis.consistency.scorer import Scorer
 from covis.consistency.sequence import observations, score_scene
 from covis.data.clips import Clip
 from covis.data.loading import load_scene
 from covis.data.scene import Scene
+from covis.data.timing import frame_times
 from covis.evaluation import following, sed
 from covis.evaluation.cache import Cache, content_digest, digest
 from covis.evaluation.measures.interface import Measure, Sampler
 from covis.geometry.view import View
 from covis.options import CompareOptions
 from covis.quality.distributions import Samples
-from covis.report.exhibits import WorstPairs
+from covis.report.error_maps import ErrorMaps
 from covis.runtime.errors import CovisError, first_line, machine_failure
 from covis.runtime.progress import track
 from covis.workflows.score import copy_side
 
 Arrays = dict[str, np.ndarray]
 _PAIRS, _SED, _PATH = "sequence", "sed", "path"
+_MAPS = "error maps"
 _READING = 2
 """It rises whenever the same files are read as other frames."""
 
@@ -43,6 +45,7 @@ class Outcome:
     keys: dict[str, str] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
     """The names of its frames."""
+    times: list[float] | None = None
     computed: bool = False
     """False if everything was in the cache already."""
     failure: str | None = None
@@ -66,9 +69,8 @@ class Outcome:
             found = replace(found, camera=CameraErrors(**errors), camera_paths=CameraPaths(**paths))
         return replace(found, name=name, frames=self.labels[: len(found.frames)])
 
-    def pictures(self, cache: Cache, pair: PairScore) -> list[str]:
-        """For one of the sequence's worst pairs."""
-        return _unpacked(cache.read(self.keys[_PAIRS], "pictures"))[_name_of(pair)]
+    def error_maps(self, cache: Cache) -> ErrorMaps:
+        return ErrorMaps(_unpacked(cache.read(self.keys[_PAIRS], _MAPS)))
 
     def medians(self, cache: Cache) -> list[float]:
         return cache.read(self.keys[_SED], "medians").tolist()
@@ -114,11 +116,11 @@ class Evaluator:
 
         try:
             with _blaming(clip):
-                scene = load_scene(clip, masks=self._masks.get(clip.name), long_side=self._side, own_cameras=False)
-                content, outcome.labels = content_digest(scene.files), scene.labels
+                scene = self.scene(clip)
+                content, outcome.labels, outcome.times = content_digest(scene.files), scene.labels, frame_times(scene)
             if self._scorer.method.rigid and clip.name not in self._masks and any(frame.mask for frame in scene.frames):
                 outcome.remarks.append("The masks stored with {} are used: what they hide is not scored.")
-            keep(_PAIRS, [self.settings, by_motion], partial(self._score, label, scene, pairing))
+            keep(_PAIRS, [self.settings, by_motion, _MAPS], partial(self._score, label, scene, pairing))
             outcome.by_motion = outcome.sequence(self._cache, label).pairing == "motion"
             for key, (sampler, settings) in self._samplers.items():
                 keep(key, settings, partial(_sample, sampler, scene))
@@ -136,11 +138,14 @@ class Evaluator:
             outcome.camera_failure = first_line(error) if self._epipolar or self._follow else None
         return outcome
 
+    def scene(self, clip: Clip) -> Scene:
+        """As it is scored."""
+        return load_scene(clip, masks=self._masks.get(clip.name), long_side=self._side, own_cameras=False)
+
     def _score(self, label: str, scene: Scene, pairing: Pairing) -> Arrays:
-        worst = WorstPairs(self._scorer.header)
-        sequence = score_scene(self._scorer, scene, pairing, witness=worst.add, label=label)
-        pictures = {_name_of(exhibit.pair): exhibit.pictures for exhibit in worst.exhibits}
-        return {"sequence": _packed(sequence.to_dict()), "pictures": _packed(pictures)}
+        maps = ErrorMaps()
+        sequence = score_scene(self._scorer, scene, pairing, witness=maps.add, label=label)
+        return {"sequence": _packed(sequence.to_dict()), _MAPS: _packed(maps.pictures)}
 
     def _posed(self, clip: Clip, outcome: Outcome) -> Scene | None:
         scene = load_scene(
@@ -165,10 +170,6 @@ class Evaluator:
         seen = (observation.resized(sed.SIZE) for observation in observations(scene))
         views = (View(each.frame, each.camera) for each in track(seen, f"SED of {label}", len(scene)) if each.camera)
         return {"medians": np.fromiter(sed.median_distances(views, self._pairing), float)}
-
-
-def _name_of(pair: PairScore) -> str:
-    return f"{pair.first}-{pair.second}"
 
 
 def _path(label: str, scene: Scene) -> Arrays:
