@@ -47,10 +47,11 @@ class MatchGraph:
         self.frames, self._backgrounds = frames, backgrounds
         self.links: dict[Pair, Link] = {}
         self._extents = [_extent(frame) for frame in frames]
-        self._places = [_kinds_of_place(frame) for frame in frames]
+        self._places = list(threaded_map(_kinds_of_place, frames))
         self._described: dict[tuple[str, int], Any] = {}
         self._done: set[tuple[str, Pair]] = set()
-        self.links |= {pair: self._joined(pair, found) for pair, found in tracks.items()}
+        tracked = list(threaded_map(lambda pair: self._joined(pair, tracks[pair]), tracks))
+        self.links |= dict(zip(tracks, tracked, strict=True))
         self._pairs = list(combinations(range(len(frames)), 2))
         self._tracked = set(tracks)
         self._chain = np.arange(len(frames))

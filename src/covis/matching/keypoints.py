@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -11,12 +12,14 @@ from scipy.spatial import KDTree
 
 from covis.geometry.camera import pixel_centres
 from covis.geometry.frame import Frame, to_bytes
+from covis.runtime.processor import has_instructions
 
 Matches = Float[np.ndarray, "n 2 2"]
 """For each match, its position in the first view and in the second."""
 Pair = tuple[int, int]
 """Two photos' indices, the lower first."""
 _MAX_KEYPOINTS = 4000
+_BLOCK = 256  # Descriptors that are compared with all the others at a time, so that the products stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,12 @@ class Keypoints:
     positions: Float[np.ndarray, "n 2"]
     descriptors: Float[np.ndarray, "n channels"]
     """Of unit length."""
+
+    @cached_property
+    def codes(self) -> torch.Tensor:
+        """The descriptors as whole numbers up to 127. Their products are exact, and so alike on every machine."""
+        codes = torch.from_numpy(np.rint(self.descriptors * (127 / (np.abs(self.descriptors).max() + 1e-9))))
+        return codes.to(torch.int8 if has_instructions("avx512vnni") else torch.float32).contiguous()
 
     def first(self, count: int) -> "Keypoints":
         return Keypoints(self.positions[:count], self.descriptors[:count])
@@ -78,14 +87,22 @@ def mutual_matches_by_ratio(first: Keypoints, second: Keypoints, ratios: Sequenc
     """`mutual_matches` at several ratios, for the price of one."""
     if min(len(first.positions), len(second.positions)) < 2:
         return [np.empty((0, 2, 2)) for _ in ratios]
-    similarity = (torch.from_numpy(first.descriptors) @ torch.from_numpy(second.descriptors).T).numpy()
-    rows, nearest = np.arange(len(similarity)), similarity.argmax(1)
-    best = similarity[rows, nearest]
-    mutual = best >= similarity.max(0)[nearest]
-    similarity[rows, nearest] = -1
-    runner_up = similarity.max(1)
+    nearest, next_nearest, mutual = _nearest_two(first.codes, second.codes)
+    best, runner_up = (np.einsum("ij,ij->i", first.descriptors, second.descriptors[n]) for n in (nearest, next_nearest))
     matches = np.stack([first.positions, second.positions[nearest]], axis=1).astype(np.float64)
     return [matches[mutual & (1 - best <= ratio**2 * (1 - runner_up))] for ratio in ratios]
+
+
+def _nearest_two(first: torch.Tensor, second: torch.Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each of the first codes: the most similar of the second, the next, and whether that choice is mutual."""
+    multiply, parts = torch._int_mm if first.dtype == torch.int8 else torch.mm, []
+    for block in first.split(_BLOCK):
+        similarity = multiply(block, second.T).numpy()
+        rows, nearest, most = np.arange(len(block)), similarity.argmax(1), similarity.max(0)
+        best, similarity[rows, nearest] = similarity[rows, nearest], np.iinfo(np.int32).min
+        parts.append((nearest, similarity.argmax(1), best, most))
+    nearest, next_nearest, best, most = map(np.concatenate, zip(*parts, strict=True))
+    return nearest, next_nearest, best >= most.reshape(len(parts), -1).max(0)[nearest]
 
 
 def turn_in_cell(pixels: Float[np.ndarray, "n 2"], cell: float) -> Int[np.ndarray, " n"]:

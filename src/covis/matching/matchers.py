@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 
 from covis.geometry.frame import Frame
 from covis.matching.keypoints import Keypoints, Matches, grey_of, mutual_matches, mutual_matches_by_ratio, turn_in_cell
-from covis.networks.lightglue import load_aliked, load_lightglue
+from covis.networks.aliked import Aliked
+from covis.networks.lightglue import load_lightglue
 from covis.runtime.device import workers_for
 
 Description = TypeVar("Description")
@@ -58,7 +59,7 @@ class SiftMatcher:
 
 
 @dataclass(frozen=True)
-class Aliked:
+class Described:
     keypoints: Keypoints
     """The best first, with the regions of the photo taking turns."""
     size: tuple[int, int]
@@ -67,7 +68,7 @@ class Aliked:
 class LearnedMatcher:
     """ALIKED and LightGlue, which bridge changes of viewpoint that SIFT cannot. Making one loads their weights."""
 
-    name, workers = "LightGlue", 1  # ALIKED holds about a gigabyte for a photo, and uses all the threads itself.
+    name, workers = "LightGlue", 4  # ALIKED holds about 250 MB for a photo.
     _KEYPOINTS, _GLUED = 4096, 1536  # LightGlue's time grows with the square of its share.
     _LEAST_SCORE = 0.05
     _LEAST_SIDE = 640  # Smaller photos are enlarged: they give too few keypoints.
@@ -75,32 +76,35 @@ class LearnedMatcher:
     def __init__(self, device: torch.device) -> None:
         # Pairs are matched on several threads, which not every device bears.
         self._device = device = device if workers_for(device) else torch.device("cpu")
-        self._aliked = load_aliked(2 * self._KEYPOINTS, self._LEAST_SCORE).to(device)
-        self._lightglue = load_lightglue().to(device)
+        self._aliked, self._lightglue = Aliked(device), load_lightglue(device)
 
     @torch.no_grad()
-    def describe(self, frame: Frame) -> Aliked:
+    def describe(self, frame: Frame) -> Described:
         size = frame.width, frame.height
         shown = frame.scaled(max(self._LEAST_SIDE / max(size), 1))
-        (found,) = self._aliked(shown.image[None].to(self._device, memory_format=torch.channels_last))
-        positions = (found.keypoints.cpu().numpy() + 0.5) * np.divide(size, (shown.width, shown.height))
-        best = np.argsort(-found.keypoint_scores.cpu().numpy(), kind="stable")
+        features = self._aliked.features(shown.image.to(self._device))
+        peaks, scores = features.keypoints(self._LEAST_SCORE)
+        positions = (peaks.cpu().numpy() + 0.5) * np.divide(size, (shown.width, shown.height))
+        best = np.argsort(-scores.cpu().numpy(), kind="stable")[: 2 * self._KEYPOINTS]
         best = best[frame.content[tuple(positions[best, ::-1].astype(int).T)]]
         best = best[np.argsort(turn_in_cell(positions[best], max(size) / 8), kind="stable")[: self._KEYPOINTS]]
-        return Aliked(Keypoints(positions[best], found.descriptors.cpu().numpy()[best]), size)
+        descriptors = self._aliked.describe(features, peaks[best]).cpu().numpy()
+        return Described(Keypoints(positions[best], descriptors), size)
 
-    def glance(self, first: Aliked, second: Aliked) -> Matches:
+    def glance(self, first: Described, second: Described) -> Matches:
         return _distinct_or_accompanied(first.keypoints, second.keypoints, sure=0.75, possible=0.95)
 
     @torch.no_grad()
-    def match(self, first: Aliked, second: Aliked) -> Matches:
-        def batch(found: Aliked) -> dict[str, torch.Tensor]:
+    def match(self, first: Described, second: Described) -> Matches:
+        def batch(found: Described) -> dict[str, torch.Tensor]:
             few = found.keypoints.first(self._GLUED)
             parts = {"keypoints": few.positions, "descriptors": few.descriptors, "image_size": found.size}
             return {
                 name: torch.tensor(part, dtype=torch.float32)[None].to(self._device) for name, part in parts.items()
             }
 
+        if not (len(first.keypoints.positions) and len(second.keypoints.positions)):
+            return np.empty((0, 2, 2))
         here, there = self._lightglue({"image0": batch(first), "image1": batch(second)})["matches"][0].cpu().numpy().T
         return np.stack([first.keypoints.positions[here], second.keypoints.positions[there]], axis=1)
 
