@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from covis.formats.cameras.entry import CameraEntry
@@ -32,8 +33,8 @@ def pinhole_view(frame: Frame, entry: CameraEntry) -> View:
     if not entry.distortion:
         return view
     ideal, real = view.camera, entry.camera.resized(frame.width, frame.height)
-    rays = (pixel_centres(frame.height, frame.width) - [ideal.cx, ideal.cy]) / [ideal.fx, ideal.fy]
-    sources = entry.distortion(rays) * [real.fx, real.fy] + [real.cx, real.cy]
+    lenses = ((camera.fx, camera.fy, camera.cx, camera.cy) for camera in (ideal, real))
+    sources = _sources(entry.distortion, frame.height, frame.width, *lenses)
 
     def resampled(plane: Tensor) -> Tensor:
         if plane.ndim == 3:
@@ -41,6 +42,14 @@ def pinhole_view(frame: Frame, entry: CameraEntry) -> View:
         return torch.from_numpy(sample(plane.contiguous().numpy(), sources, nearest=plane is not frame.alpha))
 
     return View(replace(frame.map(resampled), focal=None), ideal)
+
+
+@lru_cache(maxsize=2)
+def _sources(
+    distortion: Distortion, height: int, width: int, ideal: tuple[float, ...], real: tuple[float, ...]
+) -> Float[np.ndarray, "height width 2"]:
+    """Where the real lens shows each pixel. Lenses are fx, fy, cx and cy. Most photos share theirs with the last."""
+    return distortion((pixel_centres(height, width) - ideal[2:]) / ideal[:2]) * real[:2] + real[2:]
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,9 @@
 """The frames of a scene that a splat is built from and tested on."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, count, islice, takewhile
 from pathlib import Path
 
 from covis.data.scene import Scene
@@ -12,6 +14,7 @@ from covis.geometry.frame import Frame
 from covis.matching.key_frames import TRACKING_SIDE, every_frame, key_frames
 from covis.matching.keypoints import Matches, Pair
 from covis.matching.matchers import MATCHING_SIDE
+from covis.runtime.device import threaded_map
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import (
     MAX_CAPTURE_FRAMES,
@@ -25,6 +28,7 @@ from covis.runtime.progress import track
 from covis.workflows.command import say
 
 _KEY_VIEWS, _MOST_KEY_FRAMES = 24, 48  # With no cameras, frames are added where the key views are weakly linked.
+_AHEAD = 8  # Frames that are decoded at a time.
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,11 @@ def read_splat_frames(scene: Scene, views: int | None, all_views: bool, size: in
         return _read(whole, views, all_views, size)
 
 
+def _read_ahead(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """The frames, decoded on another thread while the earlier ones are tracked."""
+    return chain.from_iterable(takewhile(bool, threaded_map(lambda _: list(islice(frames, _AHEAD)), count(), 1)))
+
+
 def _read(scene: Scene, views: int | None, all_views: bool, size: int) -> SplatFrames:
     require_at_least(len(scene), 2, "the number of images")
     require_at_most(len(scene) * (scene.is_video or not scene.is_posed), MAX_CAPTURE_FRAMES, f"frames in {scene.name}")
@@ -67,7 +76,7 @@ def _read(scene: Scene, views: int | None, all_views: bool, size: int) -> SplatF
         if scene.is_posed:
             chosen = key_views(scene.cameras, _KEY_VIEWS)
         else:
-            stream = track(scene.read(long_side=TRACKING_SIDE), "Choosing frames", len(scene))
+            stream = track(_read_ahead(scene.read(long_side=TRACKING_SIDE)), "Choosing frames", len(scene))
             chosen, tracks = key_frames(stream, _KEY_VIEWS, _MOST_KEY_FRAMES)
         if len(chosen) < len(scene):
             say([f"Using {len(chosen)} key views of the {len(scene)} images. Pass --all-views to use all."])
