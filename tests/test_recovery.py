@@ -17,18 +17,20 @@ from synthetic import camera_at, photograph, save_frames
 from test_poses import CAMERAS, worst_rotation_error
 
 import covis
+from covis.matching import keypoints
 from covis.matching.graph import MatchGraph
 from covis.matching.key_frames import key_frames
 from covis.matching.links import Link
 from covis.matching.matchers import LearnedMatcher, SiftMatcher
-from covis.networks import lightglue as networks
-from covis.networks import weights
+from covis.networks import aliked, weights
+from covis.networks import lightglue as glue
 from covis.networks.weights import Published
 from covis.sfm import bundle
 from covis.sfm.cameras import Cameras
 from covis.sfm.cuts import rejoined
 from covis.sfm.mapping import grow, reconstruct, settle
 from covis.sfm.placements import placements_of
+from covis.sfm.strain import strained, unstrained
 from covis.sfm.tracks import Correspondences
 from covis.sfm.verdict import weaknesses
 from covis.stereo.mast3r import Mast3rStereo
@@ -93,11 +95,68 @@ def test_the_bundle_adjusters_slopes_are_those_of_its_residuals():
     cameras = orbit([0, 20, 45])
     model, _ = solved(cameras, all_pairs(cameras, cloud(60)))
     start, tracks = bundle._moved(model.cameras, np.linspace(0, 0.05, 22)), model.adjusted.tracks
-    errors, by_camera, *_ = bundle._linearise(start, tracks)
+    by_camera = np.empty((len(tracks.point), 2, 14))
+    errors = bundle.residuals(start, tracks, by_camera)
     own = tracks.photo == 1
     for column, parameter in enumerate([*range(6, 12), *range(18, 22)]):
         nudged = bundle.residuals(bundle._moved(start, 1e-7 * np.eye(22)[parameter]), tracks)
         assert (nudged - errors)[own] * 1e7 == pytest.approx(by_camera[own, :, column], abs=0.05)
+
+
+def posed(cameras):
+    start = Cameras.unplaced(blank(cameras))
+    for index, camera in enumerate(cameras):
+        start = start.with_pose(index, camera.rotation, camera.position)
+    return start
+
+
+def test_adjustment_is_the_same_however_it_is_shared_out(monkeypatch):
+    cameras = orbit(range(0, 80, 10), focal=720)
+    matches = {pair: found[pair[0] :: 3] for pair, found in all_pairs(cameras, cloud()).items() if sum(pair) % 4}
+    model = settle(Correspondences.of({pair: Link(found, 25) for pair, found in matches.items()}), posed(cameras), 2)
+    start, threads = bundle._moved(model.cameras, 0.003 * np.sin(np.arange(52))), torch.get_num_threads()
+    whole, shared = bundle.adjust(start, model.adjusted.tracks, 8), []
+    monkeypatch.setattr(bundle, "_SHARE", 100)
+    for count in (1, 3, threads):
+        torch.set_num_threads(count)
+        shared.append(bundle.adjust(start, model.adjusted.tracks, 8).cameras.rotations)
+    assert (shared[0] == shared[1]).all() and shared[0] == pytest.approx(whole.cameras.rotations, abs=1e-8)
+    assert np.abs(bundle.residuals(whole.cameras, whole.tracks)).mean() < 0.3
+
+
+def test_a_few_lucky_matches_between_far_photos_pin_nothing():
+    cameras = orbit([0, 20, 40, 60], focal=720)
+    matches = {(i, i + 1): seen(cameras[i], cameras[i + 1], cloud()) for i in range(3)}
+    lucky = seen(cameras[0], cameras[3], cloud(4, seed=2) / 2)
+    matches[0, 3] = np.concatenate([lucky, seen(*orbit([0, -25]), cloud(20, seed=1))])
+    table = Correspondences.of({pair: Link(found, 25) for pair, found in matches.items()})
+    used = settle(table, posed(cameras), 8).adjusted.tracks.pixels
+    assert (0, 3) in table.links and len(lucky) == 4 and not np.isin(lucky, used).any()
+
+
+def test_a_photo_on_the_wrong_repeat_of_a_pattern_is_placed_again():
+    cameras, bent = orbit([0, 15, 30, 45, 60], focal=720), orbit([0, 15, 30, 45, 60], focal=720)
+    bent[2] = bent[2].placed(bent[2].rotation, bent[2].position + np.array([0, 0.3, 0]))
+    true, false = all_pairs(cameras, cloud()), all_pairs(bent, cloud(40, seed=1))
+    table = Correspondences.of({pair: Link(np.concatenate([true[pair], false[pair]]), 25) for pair in true})
+    stuck = settle(table, posed(bent), 15)
+    freed = unstrained(stuck)
+    assert strained(stuck)[0] == 2 and not strained(freed)
+    assert freed.covers == pytest.approx(settle(table, posed(cameras), 15).covers, rel=0.05)
+
+
+def test_descriptors_match_alike_as_bytes_and_as_floats(monkeypatch):
+    random = np.random.default_rng(0)
+    own, order, found = random.normal(size=(300, 128)), random.permutation(300), []
+    for bytes_ in (True, False):
+        monkeypatch.setattr(keypoints, "has_instructions", lambda name, answer=bytes_: answer)
+        sides = (np.arange(300), own), (order[:260], own[order[:260]] + 0.3 * np.sin(own[:260]))
+        both = (
+            keypoints.Keypoints(np.c_[places, places], np.float32(d / np.linalg.norm(d, axis=1, keepdims=True)))
+            for places, d in sides
+        )
+        found.append(keypoints.mutual_matches(*both, ratio=0.8))
+    assert len(found[0]) == 260 and (found[0][:, 0] == found[0][:, 1]).all() and (found[0] == found[1]).all()
 
 
 def test_two_photos_that_leave_the_angle_open_are_not_trusted():
@@ -233,7 +292,7 @@ def test_the_weights_folder_comes_first(tmp_path, monkeypatch):
 
 
 def test_lightglues_weights_have_their_digests_and_its_matches_are_true(lightglue):
-    for published in (networks._ALIKED, networks._LIGHTGLUE):
+    for published in (aliked.PUBLISHED, glue.PUBLISHED):
         assert hashlib.sha256(published.path().read_bytes()).hexdigest() == published.sha256
     cameras, matcher = [camera_at(x=x, yaw=16 * x) for x in (-1.2, 1.2)], LearnedMatcher(torch.device("cpu"))
     (first, depth), (second, _) = map(photograph, cameras)
@@ -242,6 +301,19 @@ def test_lightglues_weights_have_their_digests_and_its_matches_are_true(lightglu
     errors = cameras[1].project(cameras[0].unproject(matches[:, 0], depth[y, x]))[0] - matches[:, 1]
     assert len(matches) > 200 and np.median(np.linalg.norm(errors, axis=1)) < 0.6
     assert np.abs(np.median(errors, axis=0)).max() < 0.2
+
+
+@torch.no_grad()
+def test_aliked_finds_what_kornias_own_forward_pass_does(lightglue):
+    image, network = (
+        covis.as_frame("cat", skimage.data.chelsea()[50:200, 100:310]).image,
+        aliked.Aliked(torch.device("cpu")),
+    )
+    features, original = network.features(image), type(network.network)("aliked-n16").eval()
+    original.load_state_dict(weights.read_tensors(aliked.PUBLISHED.path()))
+    (expected,), positions = original(image[None]), features.keypoints(0.2)[0]
+    assert len(positions) > 50 and torch.allclose(positions, expected.keypoints, atol=1e-3)
+    assert (network.describe(features, positions) * expected.descriptors).sum(1).quantile(0.05) > 0.995
 
 
 def test_mast3r_matches_what_sift_cannot(tmp_path, monkeypatch):

@@ -1,13 +1,16 @@
 """All the photos' cameras as arrays, while they are being solved for."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from covis.geometry.camera import Camera, homogenise
+from covis.geometry.camera import Camera
 from covis.geometry.frame import Frame
+from covis.runtime.kernels import inlined, kernel
+from covis.sfm.vectors import Triple, cross, inner, matrix_row, normalised, plus, put, row, times
 
 USUAL_FOCAL = 0.9
 """In long sides: a phone's main camera."""
@@ -59,6 +62,11 @@ class Cameras:
     def bends(self) -> Float[np.ndarray, " photos"]:
         return self.lenses[self.lens_of, 1]
 
+    @property
+    def optics(self) -> Float[np.ndarray, "photos 5"]:
+        """For kernels: the focal length, the distortion, the principal point and the long side."""
+        return np.column_stack([self.focals, self.bends, self.centres, self.sizes.max(1)])
+
     def zoomed(self, deviations: float) -> "Cameras":
         """With the focal lengths this many of the prior's standard deviations longer."""
         return replace(self, lenses=self.lenses + self.leeway * [deviations, 0, 0, 0])
@@ -100,23 +108,40 @@ class Cameras:
         both = self.placed & other.placed
         return np.degrees(np.arccos(cosines.clip(-1, 1))) * np.outer(both, both)
 
-    def straightened(
-        self, photos: Int[np.ndarray, " n"] | int, pixels: Float[np.ndarray, "n 2"]
-    ) -> Float[np.ndarray, "n 2"]:
+    def straightened(self, photo: int, pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
         """Where the pixels' rays cross the plane at depth 1."""
-        return straightened((pixels - self.centres[photos]) / self.focals[photos, None], self.bends[photos])
+        return straightened(pixels, self.focals[photo], self.bends[photo], self.centres[photo])
 
     def rays(self, photos: Int[np.ndarray, " n"], pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 3"]:
         """Unit directions in the world."""
-        return np.einsum("nij,ni->nj", self.rotations[photos], unit(homogenise(self.straightened(photos, pixels))))
+        return _rays(self.rotations, self.optics, photos, pixels)
 
 
-def straightened(bent: Float[np.ndarray, "n 2"], bend: Float[np.ndarray, " n"] | float) -> Float[np.ndarray, "n 2"]:
-    """Undo radial distortion, by fixed-point iteration."""
-    squared, shrink = (bent**2).sum(-1), np.ones(len(bent))
-    for _ in range(6):
-        shrink = 1 / (1 + bend * squared * shrink**2).clip(0.5, 2)
-    return bent * shrink[:, None]
+def straightened(
+    pixels: Float[np.ndarray, "n 2"], focal: float, bend: float, centre: Float[np.ndarray, "2"]
+) -> Float[np.ndarray, "n 2"]:
+    """Where the pixels' rays cross the plane at depth 1, without the radial distortion."""
+    rays = _rays(np.eye(3)[None], np.array([[focal, bend, *centre]]), np.zeros(len(pixels), int), pixels)
+    return rays[:, :2] / rays[:, 2:]
+
+
+def _rays(rotations: np.ndarray, optics: np.ndarray, photos: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    rays = np.empty((len(pixels), 3))
+    _fill_rays(np.ascontiguousarray(rotations), optics, photos, np.ascontiguousarray(pixels, float), rays)
+    return rays
+
+
+@kernel
+def _fill_rays(
+    rotations: np.ndarray, optics: np.ndarray, photos: np.ndarray, pixels: np.ndarray, rays: np.ndarray
+) -> None:
+    for n in range(len(photos)):
+        c, shrink = photos[n], 1.0
+        x, y = (pixels[n, 0] - optics[c, 2]) / optics[c, 0], (pixels[n, 1] - optics[c, 3]) / optics[c, 0]
+        for _ in range(6):  # Fixed-point iteration undoes the distortion.
+            shrink = 1 / min(max(1 + optics[c, 1] * (x * x + y * y) * shrink * shrink, 0.5), 2.0)
+        across = plus(times(x, matrix_row(rotations, c, 0)), y, matrix_row(rotations, c, 1))
+        put(rays, n, normalised(plus(matrix_row(rotations, c, 2), shrink, across)))
 
 
 def unit(vectors: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3"]:
@@ -128,18 +153,36 @@ def dot(first: Float[np.ndarray, "*batch 3"], second: Float[np.ndarray, "*batch 
 
 
 def misfit(
-    first: Float[np.ndarray, "n 3"], second: Float[np.ndarray, "n 3"], baseline: Float[np.ndarray, "*n 3"]
-) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+    first: Float[np.ndarray, "*batch 3"], second: Float[np.ndarray, "*batch 3"], baseline: Float[np.ndarray, "*batch 3"]
+) -> tuple[Float[np.ndarray, "*batch"], Float[np.ndarray, "*batch"]]:
     """By what angle two unit rays fail to meet in front of their cameras, and their parallax, in radians.
 
     `baseline` leads from the first camera to the second. The angle is signed, for least squares.
     """
-    baseline = np.broadcast_to(unit(baseline), first.shape)
-    along_first, along_second = dot(baseline, first), dot(baseline, second)
-    sideways = dot(np.cross(baseline, first), second) / np.sqrt((2 - along_first**2 - along_second**2).clip(1e-12))
-    parallax = np.arccos(along_second.clip(-1, 1)) - np.arccos(along_first.clip(-1, 1))
-    cosine = dot(first, second)
+    angles = np.empty((2, *second.shape[:-1]))
+    flat = (
+        np.array(np.broadcast_to(part, second.shape), order="C").reshape(-1, 3) for part in (first, second, baseline)
+    )
+    _fill_misfits(*flat, angles.reshape(2, -1))
+    return angles[0], angles[1]
+
+
+@kernel
+def _fill_misfits(firsts: np.ndarray, seconds: np.ndarray, baselines: np.ndarray, angles: np.ndarray) -> None:
+    for n in range(len(firsts)):
+        first, second, baseline = row(firsts, n), row(seconds, n), row(baselines, n)
+        angles[0, n], meet = ray_misfit(first, second, baseline)
+        baseline, angles[1, n] = normalised(baseline), 0.0
+        if meet:
+            angles[1, n] = math.acos(max(inner(baseline, second), -1.0)) - math.acos(min(inner(baseline, first), 1.0))
+
+
+@inlined
+def ray_misfit(first: Triple, second: Triple, baseline: Triple) -> tuple[float, bool]:
+    """The angle of `misfit`, and whether the rays draw nearer."""
+    baseline = normalised(baseline)
+    along_first, along_second, cosine = inner(baseline, first), inner(baseline, second), inner(first, second)
+    sideways = inner(cross(baseline, first), second) / math.sqrt(max(2 - along_first**2 - along_second**2, 1e-12))
     # Rays that part, or that leave on opposite sides of the baseline, come closest to meeting at infinity.
-    meet = (parallax > 0) & (cosine > along_first * along_second)
-    apart = np.sqrt((1 - cosine).clip(0))
-    return np.where(meet, sideways, np.copysign(apart, sideways)), parallax * meet
+    meet = along_second < along_first and cosine > along_first * along_second
+    return sideways if meet else math.copysign(math.sqrt(max(1 - cosine, 0.0)), sideways), meet

@@ -42,7 +42,7 @@ def with_loops_closed(model: Reconstruction, graph: MatchGraph) -> Reconstructio
         if link.strength < LEAST_COVER or not link.is_credible:
             return False
         table = Correspondences.of({pair: link})
-        return bool(np.median(table.misfits(cameras)[0][table.fitting]) < DRIFT)
+        return bool(np.median(table.misfits(cameras)[table.fitting]) < DRIFT)
 
     graph.close_loops(SiftMatcher(), pairs, plausible)
     wider = Reconstruction(Correspondences.of(graph.links), model.adjusted)

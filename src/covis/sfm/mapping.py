@@ -52,7 +52,7 @@ class Reconstruction:
 
     @cached_property
     def errors(self) -> Float[np.ndarray, " matches"]:
-        return self.table.misfits(self.cameras)[0]
+        return self.table.misfits(self.cameras)
 
     @cached_property
     def explained(self) -> Bool[np.ndarray, " matches"]:
@@ -95,7 +95,8 @@ def reconstruct(table: Correspondences, cameras: Cameras, attempts: int) -> list
 def settle(table: Correspondences, cameras: Cameras, steps: int, *, fine: bool = False) -> Reconstruction | None:
     """Choose the matches that the cameras nearly explain and adjust to them, twice, the second time more strictly."""
     for slack in (3, 1.5) if steps >= _THOROUGH else (2.5,):
-        tracks = triangulate(table, cameras, table.misfits(cameras)[0] < slack * TOLERANCE, 3 * slack * TOLERANCE)
+        chosen = table.beyond_chance(table.misfits(cameras) < slack * TOLERANCE)
+        tracks = triangulate(table, cameras, chosen, 3 * slack * TOLERANCE)
         tracks = tracks.spread(cameras, _FINE if fine else _ROUGH)
         if len(tracks.nearness) < CHANCE:
             return None
@@ -108,7 +109,7 @@ def converged(model: Reconstruction) -> Reconstruction:
     """Settled until that stops helping. If some link is nearly explained, drift may have left a loop open, and a first
     try casts a wide net to close it."""
     table, cameras = model.table, model.cameras
-    nearly = table.fitting & (model.errors < DRIFT)
+    nearly = table.beyond_chance(table.fitting & (model.errors < DRIFT))
     if len(model.photos) > 3 and (table.covers(nearly) > 1.5 * model.covers + CHANCE).any():
         tracks = triangulate(table, cameras, nearly, 2 * DRIFT).spread(cameras, _ROUGH)
         closed = settle(table, adjust(cameras, tracks, 8, DRIFT / 8).cameras, 8)

@@ -39,7 +39,7 @@ class Lens:
 
     def straightened(self, pixels: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
         """Where the pixels' rays cross the plane at depth 1."""
-        return straightened((pixels - self.centre) / self.focal, self.bend)
+        return straightened(pixels, self.focal, self.bend, self.centre)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def sparse_points(views: Sequence[View], matches: Mapping[Pair, Matches]) -> Spa
     if not any(link.is_credible for link in links.values()):
         return None
     table, cameras = Correspondences.of(links), _cameras_of(views)
-    tracks = triangulate(table, cameras, table.misfits(cameras)[0] < tolerance, 2 * tolerance)
+    tracks = triangulate(table, cameras, table.misfits(cameras) < tolerance, 2 * tolerance)
     once = np.zeros(len(tracks.point), bool)
     once[np.unique(tracks.point * len(views) + tracks.photo, return_index=True)[1]] = True
     tracks = tracks.only(once & (tracks.parallax(cameras)[tracks.point] > _LEAST_PARALLAX))

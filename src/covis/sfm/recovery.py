@@ -21,6 +21,7 @@ from covis.sfm.cuts import rejoined
 from covis.sfm.loops import with_loops_closed
 from covis.sfm.mapping import LEAST_COVER, Reconstruction, converged, grow, reconstruct, settle
 from covis.sfm.placements import Placements, placements_of, upright
+from covis.sfm.strain import unstrained
 from covis.sfm.tracks import Correspondences
 from covis.sfm.verdict import Weakness, unplaced_reasons, weaknesses
 
@@ -127,7 +128,7 @@ def _solve(graph: MatchGraph) -> _Solution:
     apart = [other for other in found if not set(other.photos) & set(found[0].photos)]
     first = max([found[0], *apart], key=lambda other: len(other.photos))
     found = [other for other in found if other is not first and set(other.photos) & set(first.photos)]
-    best, *rivals = rejoined(first)
+    best, *rivals = rejoined(unstrained(first))
     if not best.is_settled and not graph.postponed and (zoomed := settle(table, best.cameras.separated(), 15)):
         zoomed = converged(grow(zoomed))
         best = zoomed if zoomed.merit > _CLEARLY_BETTER * best.merit + CHANCE else best

@@ -26,7 +26,7 @@ FindPatches = Callable[[Sequence[View], Mapping[Pair, Matches]], Sequence[Patche
 Whitening = Float[np.ndarray, "observations 2 2"]
 
 _LEAST_PHOTOS = 3  # Two leave the focal length open however precise their matches are.
-_MOST_PHOTOS = 12  # Among more, the keypoints' noise averages out, and the stereo costs more than all the rest.
+_MOST_PHOTOS = 8  # Among more, the keypoints' noise averages out, and the stereo costs more than all the rest.
 _SETTLED = 0.3  # Degrees of doubt. Below it, refining gains little, and would double the time for easy photos.
 _LEAST_PATCHES = 100
 _CLEARLY_CLOSER = 0.87  # Of the patches' distance from their epipolar lines. A smaller gain only fits the lens's flaws.

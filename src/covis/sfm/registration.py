@@ -65,7 +65,7 @@ class _Sightings:
     def errors(self, rotations: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each pose and match: the error across the epipolar line and along it, in tolerances, and the parallax."""
         own, baselines = self.own @ rotations, positions[..., None, :] - self.origins
-        across, parallax = misfit(np.broadcast_to(self.rays, own.shape), own, baselines)
+        across, parallax = misfit(self.rays, own, baselines)
         expected = np.linalg.norm(unit(self.rays - self.nearness[:, None] * baselines) - self.rays, axis=-1)
         along = 2 * np.sin(parallax / 2) - expected
         return across * self.focal / _LOOSE, along / (_LOOSE / self.focal + self.leeway * expected), parallax

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from covis.matching.keypoints import Pair, turn_in_cell, turn_in_group
-from covis.matching.links import Link
-from covis.sfm.cameras import Cameras, dot, misfit, unit
+from covis.matching.links import CHANCE, Link
+from covis.runtime.kernels import inlined, kernel
+from covis.sfm.cameras import Cameras, dot, ray_misfit, unit
+from covis.sfm.vectors import cross, inner, normalised, plus, row
 
 _PER_CELL, _PER_LINK = 2, 400  # A link keeps this many matches in each cell, and more if it would have fewer in all.
 _REGIONS = 16  # Along a photo's long side.
@@ -83,15 +83,34 @@ class Correspondences:
             sums.append(np.bincount(owner, best, len(self.links)))
         return np.minimum(*sums)
 
-    def misfits(self, cameras: Cameras) -> tuple[Float[np.ndarray, " matches"], Float[np.ndarray, " matches"]]:
-        """Each match's error in pixels, which is infinite unless both photos are placed, and its parallax."""
-        errors, parallax = np.full(len(self.ends), np.inf), np.zeros(len(self.ends))
-        live = np.flatnonzero(cameras.placed[self.photos].all(1))
-        (here, there), (i, j) = self.ends[live].T, self.photos[live].T
-        rays, focals = cameras.rays(self.photo, self.pixels), cameras.focals
-        angles, parallax[live] = misfit(rays[here], rays[there], cameras.positions[j] - cameras.positions[i])
-        errors[live] = np.abs(angles) * (focals[i] + focals[j]) / 2
-        return errors, parallax
+    def beyond_chance(self, chosen: Bool[np.ndarray, " matches"]) -> Bool[np.ndarray, " matches"]:
+        """Without those of links that have too few. Between photos far apart, a wrong match or two lie on their
+        epipolar lines by luck, and with so long a lever they would pin a chain of photos wherever it had drifted."""
+        return chosen & (self.covers(chosen) >= CHANCE)[self.link]
+
+    def misfits(self, cameras: Cameras) -> Float[np.ndarray, " matches"]:
+        """Each match's error in pixels, which is infinite unless both photos are placed."""
+        errors, rays = np.full(len(self.ends), np.inf), cameras.rays(self.photo, self.pixels)
+        _fill_errors(self.ends, self.photo, rays, cameras.positions, cameras.focals, cameras.placed, errors)
+        return errors
+
+
+@kernel
+def _fill_errors(
+    ends: np.ndarray,
+    photo: np.ndarray,
+    rays: np.ndarray,
+    positions: np.ndarray,
+    focals: np.ndarray,
+    placed: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    for n in range(len(ends)):
+        i, j = photo[ends[n, 0]], photo[ends[n, 1]]
+        if placed[i] and placed[j]:
+            baseline = plus(row(positions, j), -1.0, row(positions, i))
+            angle = ray_misfit(row(rays, ends[n, 0]), row(rays, ends[n, 1]), baseline)[0]
+            errors[n] = abs(angle) * (focals[i] + focals[j]) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,9 +150,9 @@ class Tracks:
         """With these observations, less those of points that keep only one."""
         points = np.bincount(self.point[observations], minlength=len(self.nearness)) > 1
         kept = observations & points[self.point]
-        point = (np.cumsum(points) - 1)[self.point[kept]]
-        seen = point, self.keypoint[kept], self.photo[kept], self.pixels[kept]
-        return Tracks(self.origins[points], self.directions[points], self.nearness[points], *seen)
+        places = (part.compress(points, axis=0) for part in (self.origins, self.directions, self.nearness))
+        point, *seen = (part.compress(kept, axis=0) for part in (self.point, self.keypoint, self.photo, self.pixels))
+        return Tracks(*[*places, (np.cumsum(points) - 1)[point], *seen])
 
     def joined(self, other: "Tracks") -> "Tracks":
         """With the other's points and observations after its own."""
@@ -152,29 +171,79 @@ def triangulate(
     table: Correspondences, cameras: Cameras, chosen: Bool[np.ndarray, " matches"], tolerance: float
 ) -> Tracks:
     """Chain the chosen matches, and keep of each chain the keypoints within `tolerance` pixels of its best point."""
-    ends = table.ends[chosen]
-    count = len(table.photo)
-    labels = connected_components(coo_array((np.ones(len(ends)), tuple(ends.T)), (count, count)), directed=False)[1]
-    keypoint = np.unique(ends)
-    keypoint = keypoint[np.argsort(labels[keypoint], kind="stable")]
-    distinct, point = np.unique(labels[keypoint], return_inverse=True)
+    ends, labels = table.ends[chosen], np.arange(len(table.photo))
+    _chain(ends, labels)
+    keypoint = np.flatnonzero(np.bincount(ends.ravel()))
+    keypoint = keypoint[np.argsort(labels[keypoint] * len(labels) + keypoint)]
+    firsts = labels[keypoint] == keypoint
     rays, photo = cameras.rays(table.photo, table.pixels), table.photo[keypoint]
-    seen = point, keypoint, photo, table.pixels[keypoint]
 
     # A few of each chain's matches propose a point, the widest first.
-    ends = ends[np.lexsort((dot(*rays[ends.T]), labels[ends[:, 0]]))]
-    starts, sizes = np.unique(labels[ends[:, 0]], return_index=True, return_counts=True)[1:]
-    proposals, costs = [], []
-    for turn in range(_TRIES):
-        here, there = ends[starts + turn * sizes // _TRIES].T
-        origins = cameras.positions[table.photo[here]]
-        across = np.cross(rays[there], origins - cameras.positions[table.photo[there]])
-        nearness = (-dot(np.cross(rays[there], rays[here]), across) / (dot(across, across) + 1e-12)).clip(0)
-        sights = unit(Tracks(origins, rays[here], nearness, *seen).sights(cameras))
-        errors = np.linalg.norm(sights - rays[keypoint], axis=1) * cameras.focals[photo]
-        proposals.append((origins, rays[here], nearness, errors))
-        costs.append(np.bincount(point, np.minimum(errors, tolerance) ** 2, len(distinct)))
-    best, points = np.argmin(costs, axis=0), np.arange(len(distinct))
-    origins, directions, nearness, errors = (np.stack(part) for part in zip(*proposals, strict=True))
-    tracks = Tracks(origins[best, points], directions[best, points], nearness[best, points], *seen)
-    return tracks.only(errors[best[point], np.arange(len(point))] < tolerance)
+    chains = labels[ends[:, 0]]
+    ends = ends[np.argsort(4 * chains + dot(*rays.take(ends.T, axis=0)))]
+    sizes = np.bincount(chains, minlength=len(labels))[keypoint[firsts]]
+    bounds = np.append(np.flatnonzero(firsts), len(keypoint)), np.append(0, np.cumsum(sizes))
+    source, nearness, kept = np.empty(firsts.sum(), int), np.empty(firsts.sum()), np.empty(len(keypoint), bool)
+    views = table.photo, rays, cameras.positions, cameras.focals
+    _propose(keypoint, ends, *bounds, *views, float(tolerance), source, nearness, kept)
+    seen = np.cumsum(firsts) - 1, keypoint, photo, table.pixels.take(keypoint, axis=0)
+    return Tracks(cameras.positions[table.photo[source]], rays[source], nearness, *seen).only(kept)
+
+
+@kernel
+def _chain(ends: np.ndarray, labels: np.ndarray) -> None:
+    """Union-find: each keypoint's label, at first itself, becomes the lowest keypoint of its chain."""
+    for n in range(len(ends)):
+        first, second = _root(labels, ends[n, 0]), _root(labels, ends[n, 1])
+        labels[max(first, second)] = min(first, second)
+    for n in range(len(labels)):
+        labels[n] = labels[labels[n]]
+
+
+@inlined
+def _root(labels: np.ndarray, n: int) -> int:
+    while labels[n] != n:
+        labels[n] = labels[labels[n]]
+        n = labels[n]
+    return n
+
+
+@kernel
+def _propose(
+    keypoint: np.ndarray,
+    ends: np.ndarray,
+    keypoint_starts: np.ndarray,
+    match_starts: np.ndarray,
+    photo: np.ndarray,
+    rays: np.ndarray,
+    positions: np.ndarray,
+    focals: np.ndarray,
+    tolerance: float,
+    source: np.ndarray,
+    nearness: np.ndarray,
+    kept: np.ndarray,
+) -> None:
+    """For each chain, the keypoint on whose ray the best point lies, its nearness, and the keypoints that see it."""
+    for p in range(len(source)):
+        least, count = np.inf, match_starts[p + 1] - match_starts[p]
+        tries = min(_TRIES, count)
+        for turn in range(tries + 1):
+            if turn < tries:
+                match = match_starts[p] + turn * count // tries
+                here, there = ends[match, 0], ends[match, 1]
+                across = cross(row(rays, there), plus(row(positions, photo[here]), -1.0, row(positions, photo[there])))
+                near = max(
+                    inner(cross(row(rays, here), row(rays, there)), across) / (inner(across, across) + 1e-12), 0.0
+                )
+            else:  # The best once more, for `kept`.
+                here, near = source[p], nearness[p]
+            cost = 0.0
+            for n in range(keypoint_starts[p], keypoint_starts[p + 1]):
+                own = photo[keypoint[n]]
+                sight = plus(row(rays, here), near, plus(row(positions, photo[here]), -1.0, row(positions, own)))
+                miss = plus(normalised(sight), -1.0, row(rays, keypoint[n]))
+                squared = inner(miss, miss) * focals[own] ** 2
+                kept[n] = squared < tolerance**2
+                cost += squared if kept[n] else tolerance**2
+            if cost < least:
+                least, source[p], nearness[p] = cost, here, near

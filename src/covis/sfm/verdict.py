@@ -16,6 +16,7 @@ from covis.runtime.errors import listed
 from covis.sfm.bundle import adjust
 from covis.sfm.cuts import Cut, cuts
 from covis.sfm.mapping import LEAST_COVER, Reconstruction
+from covis.sfm.strain import strained
 from covis.sfm.tracks import Correspondences
 from covis.sfm.visibility import obstruction
 
@@ -50,7 +51,7 @@ def weaknesses(model: Reconstruction, rivals: Sequence[Reconstruction], frames: 
     """Of the best reconstruction, given the others that were found."""
     doubts = np.maximum(model.adjusted.rotation_doubts(), _HELD_BACK * held_back_doubts(model))
     close = [rival for rival in rivals if _is_close(model, rival)]
-    found = []
+    found, misfits = [], set(strained(model))
     for cut in cuts(model):
         both = " and ".join(frames[index].name for index in cut.pair)
         turn = max((model.cameras.disagreement(rival.cameras)[cut.pair] for rival in close), default=0)
@@ -68,7 +69,7 @@ def weaknesses(model: Reconstruction, rivals: Sequence[Reconstruction], frames: 
         else:
             fault = None
         thin = cut.support < (STRONG if cut.is_disputed else STRONG / 2)
-        if fault or thin or (doubts[cut.pair] > _SURE and cut.support < 2 * STRONG):
+        if fault or thin or misfits >= set(cut.pair) or (doubts[cut.pair] > _SURE and cut.support < 2 * STRONG):
             found.append(Weakness(cut.pair, cut.side, fault))
     return found
 
