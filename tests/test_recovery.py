@@ -155,7 +155,7 @@ def test_descriptors_match_alike_as_bytes_and_as_floats(monkeypatch):
             keypoints.Keypoints(np.c_[places, places], np.float32(d / np.linalg.norm(d, axis=1, keepdims=True)))
             for places, d in sides
         )
-        found.append(keypoints.mutual_matches(*both, ratio=0.8))
+        found.append(keypoints.mutual_matches(*both, ratio=0.8, rounded=True))
     assert len(found[0]) == 260 and (found[0][:, 0] == found[0][:, 1]).all() and (found[0] == found[1]).all()
 
 

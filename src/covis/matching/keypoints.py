@@ -78,23 +78,29 @@ def grey_of(frame: Frame) -> UInt8[np.ndarray, "height width"]:
     return cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
 
 
-def mutual_matches(first: Keypoints, second: Keypoints, ratio: float) -> Matches:
-    """Mutual nearest neighbours that are nearer than `ratio` times the runner-up."""
-    return mutual_matches_by_ratio(first, second, [ratio])[0]
+def mutual_matches(first: Keypoints, second: Keypoints, ratio: float, *, rounded: bool = False) -> Matches:
+    """Mutual nearest neighbours that are nearer than `ratio` times the runner-up.
+
+    With `rounded`, they are sought among the `codes`. That is several times as fast, and settles near ties otherwise.
+    """
+    return mutual_matches_by_ratio(first, second, [ratio], rounded=rounded)[0]
 
 
-def mutual_matches_by_ratio(first: Keypoints, second: Keypoints, ratios: Sequence[float]) -> list[Matches]:
+def mutual_matches_by_ratio(
+    first: Keypoints, second: Keypoints, ratios: Sequence[float], *, rounded: bool
+) -> list[Matches]:
     """`mutual_matches` at several ratios, for the price of one."""
     if min(len(first.positions), len(second.positions)) < 2:
         return [np.empty((0, 2, 2)) for _ in ratios]
-    nearest, next_nearest, mutual = _nearest_two(first.codes, second.codes)
+    both = (side.codes if rounded else torch.from_numpy(side.descriptors) for side in (first, second))
+    nearest, next_nearest, mutual = _nearest_two(*both)
     best, runner_up = (np.einsum("ij,ij->i", first.descriptors, second.descriptors[n]) for n in (nearest, next_nearest))
     matches = np.stack([first.positions, second.positions[nearest]], axis=1).astype(np.float64)
     return [matches[mutual & (1 - best <= ratio**2 * (1 - runner_up))] for ratio in ratios]
 
 
 def _nearest_two(first: torch.Tensor, second: torch.Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each of the first codes: the most similar of the second, the next, and whether that choice is mutual."""
+    """For each of the first: the most similar of the second, the next, and whether that choice is mutual."""
     multiply, parts = torch._int_mm if first.dtype == torch.int8 else torch.mm, []
     for block in first.split(_BLOCK):
         similarity = multiply(block, second.T).numpy()

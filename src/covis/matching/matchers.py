@@ -52,7 +52,7 @@ class SiftMatcher:
         return Keypoints.sift(grey, frame.content, even=True)
 
     def glance(self, first: Keypoints, second: Keypoints) -> Matches:
-        return mutual_matches(first.first(self._GLANCED), second.first(self._GLANCED), ratio=0.8)
+        return mutual_matches(first.first(self._GLANCED), second.first(self._GLANCED), ratio=0.8, rounded=True)
 
     def match(self, first: Keypoints, second: Keypoints) -> Matches:
         return _distinct_or_accompanied(first, second, sure=0.75, possible=0.9)
@@ -111,7 +111,8 @@ class LearnedMatcher:
 
 def _distinct_or_accompanied(first: Keypoints, second: Keypoints, sure: float, possible: float) -> Matches:
     """The matches within the ratio `sure` of their runner-up, and those within `possible` that others move with."""
-    distinct, matches = (np.unique(m, axis=0) for m in mutual_matches_by_ratio(first, second, [sure, possible]))
+    both = mutual_matches_by_ratio(first, second, [sure, possible], rounded=True)
+    distinct, matches = (np.unique(found, axis=0) for found in both)
     if len(matches) <= _COMPANY:
         return distinct
     places = matches.reshape(-1, 4)

@@ -48,7 +48,8 @@ def residuals(cameras: Cameras, tracks: Tracks, slopes: Slopes | None = None) ->
     errors = np.empty(tracks.pixels.shape)
     points = tracks.origins, tracks.directions, tracks.nearness, tracks.point, tracks.photo, tracks.pixels
     slopes = np.empty((0, 0, 0)) if slopes is None else slopes
-    project(*map(np.ascontiguousarray, (cameras.rotations, cameras.positions, cameras.optics, *points)), errors, slopes)
+    arrays = cameras.rotations, cameras.positions, cameras.optics, *points, errors, slopes
+    project(*map(np.ascontiguousarray, arrays))
     return errors
 
 

@@ -160,10 +160,9 @@ def misfit(
     `baseline` leads from the first camera to the second. The angle is signed, for least squares.
     """
     angles = np.empty((2, *second.shape[:-1]))
-    flat = (
-        np.array(np.broadcast_to(part, second.shape), order="C").reshape(-1, 3) for part in (first, second, baseline)
-    )
-    _fill_misfits(*flat, angles.reshape(2, -1))
+    parts = np.broadcast_arrays(first, second, baseline)
+    first, second, baseline = (np.array(part, float, order="C").reshape(-1, 3) for part in parts)
+    _fill_misfits(first, second, baseline, angles.reshape(2, -1))
     return angles[0], angles[1]
 
 
