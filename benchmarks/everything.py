@@ -5,13 +5,13 @@ The commands that need large weights or many clips have their own scripts: met3r
 
 from costs import command, seconds  # isort: skip
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, get_args
+from unittest.mock import patch
 
-import numba
 import numpy as np
 import torch
 import tyro
@@ -25,10 +25,11 @@ from covis.geometry.frame import to_bytes
 from covis.matching.texture import Texture
 from covis.quality.ssim import photometric_loss
 from covis.splatting.model import GaussianModel
-from covis.splatting.raster import render as raster
+from covis.splatting.raster import cpu
+from covis.splatting.raster.layout import P_X, Q_Y, REACH
 from covis.stereo.sweep import SweepSettings, sweep
 
-Part = Literal["cold", "commands", "functions", "kernels"]
+Part = Literal["ratios", "cold", "commands", "functions", "kernels"]
 Rows = Iterator[tuple[str, ...]]
 COUNTS = 10_000, 100_000, 1_000_000, 2_000_000
 
@@ -42,6 +43,34 @@ def photo_pair(data: Path, folder: Path, width: int, height: int) -> Path:
 def row(name: str, *words: object, **environment: str) -> tuple[str, ...]:
     cost = command(*words, **environment)
     return name, f"{cost.wall:.2f} s", f"{cost.gib:.2f} GiB"
+
+
+def ratios(data: Path, work: Path, before: Path | None = None, only: tuple[str, ...] = ()) -> Rows:
+    """Whole commands as people run them, in turn with another version's. `demo` starts with no kernels compiled.
+
+    With P seconds of work on two threads and S on one, a command takes S + P/2 seconds, and S + P of the processors.
+    """
+    jobs = {
+        "demo": ("demo",),
+        "fern": ("splat", data / "scenes/fern", "--views", 3),
+        "phone": ("splat", data / "scenes/phone"),
+        "colosseum": ("splat", data / "videos/unposed/colosseum.mp4"),
+        "plush": ("splat", data / "captures/plush"),
+        "bonsai": ("splat", data / "scenes/bonsai", "--views", 24),
+        "worlds": ("compare", data / "generated/worlds"),
+    }
+    versions = {"now": {}} | ({"before": {"PYTHONPATH": str(before)}} if before else {})
+    yield "Command", "Seconds", "GiB", "On one thread, if there are two", "Seconds before", "Ratio"
+    for name, words in jobs.items():
+        if name in (only or jobs) or name == "demo":
+            costs = []
+            for version, paths in versions.items():
+                folders = {"NUMBA_CACHE_DIR": str(work / version / "kernels")}
+                cache = ("--cache", work / version / "cache") if name == "worlds" else ()
+                costs.append(command(*words, *cache, "--out", work / version / name, **paths, **folders))
+            now, then = costs[0], costs[-1]
+            alone = f"{2 - now.cpu / now.wall:.0%}"
+            yield name, f"{now.wall:.1f}", f"{now.gib:.2f}", alone, f"{then.wall:.1f}", f"{then.wall / now.wall:.1f}"
 
 
 def cold(data: Path, work: Path) -> Rows:
@@ -102,6 +131,20 @@ def functions(data: Path, work: Path) -> Rows:
         )
 
 
+def kernel_calls(gaussians: covis.Gaussians, lens: covis.Camera) -> dict[str, partial]:
+    """The calls that one render and its gradient make, to be repeated."""
+    calls: dict[str, partial] = {}
+
+    def record(name: str, kernel: Callable, *values: object) -> object:
+        calls[name] = partial(kernel, *values)
+        return calls[name]()
+
+    names = "project", "bin_gaussians", "blend", "blend_backward", "add_slots", "project_backward"
+    with patch.multiple(cpu, **{name: partial(record, name, getattr(cpu, name)) for name in names}):
+        covis.render(gaussians, lens).colour.square().sum().backward()
+    return calls
+
+
 def kernels(data: Path, work: Path) -> Rows:
     """Each against the limit that binds it: a large matrix product's arithmetic, or a large copy's memory traffic."""
     square, block = torch.rand(2048, 2048), torch.rand(2, 2**26)
@@ -119,31 +162,38 @@ def kernels(data: Path, work: Path) -> Rows:
             f"{amount / taken / 1e9 / limits[unit]:.0%}",
         )
 
-    count, lens, field = 100_000, camera(504, 378), GaussianModel(scene(100_000))
-    tables = tuple(map(raster._table, field.gaussians.tensors().values()))
-    gains, packed = np.ones((count, 1), np.float32), raster.pack_lens(lens, 0.1, 1)
-    screen, gradients = np.empty((count, 10), np.float32), tuple(map(np.empty_like, tables))
-    yield against("projection", seconds(lambda: raster.project(tables, gains, packed, screen)), count * 4 * 34, "GB/s")
-    taken = seconds(lambda: raster.project_backward(tables, packed, screen, screen, gradients))
-    yield against("its gradient", taken, count * 4 * 63, "GB/s")
-    bins = raster.bin_gaussians(screen, 378, 504)
-    taken = seconds(lambda: raster.bin_gaussians(screen, 378, 504))
-    yield against("sorting and binning", taken, count * (40 + 8 * 8) + 4 * len(bins.entries), "GB/s")
+    count, model = 100_000, GaussianModel(scene(100_000))
+    calls = kernel_calls(model.gaussians, camera(504, 378))
+    keys, blocks = calls["blend"].args[3], calls["blend"].args[-1]
     # The pixels within each ellipse; a pixel costs 20 operations to blend, and 44 for the gradients.
-    covered = np.pi / 4 * np.prod(np.diff(bins.boxes.reshape(-1, 2, 2).astype(float))[..., 0], axis=1).sum()
-    image, fixed = np.empty((5, 378, 504), np.float32), (screen, bins, numba.get_num_threads(), np.zeros(5, np.float32))
-    yield against("blending", seconds(lambda: raster.blend(*fixed, image)), 20 * covered, "GFLOP/s")
-    taken = seconds(lambda: raster.blend_backward(*fixed, image, image, np.zeros_like(screen)))
-    yield against("its gradient", taken, 44 * covered, "GFLOP/s")
+    screen = calls["blend"].args[1]
+    covered = np.pi * (screen[:, REACH] / screen[:, P_X] / screen[:, Q_Y]).sum()
+    yield "lanes that hold such a pixel", f"{covered / 16 / np.bitwise_count(blocks.view(np.uint64)).sum():.0%}"
+    yield against("projection", seconds(calls["project"]), count * 4 * (24 + 21), "GB/s")
+    yield against("its gradient", seconds(calls["project_backward"]), count * 4 * (23 + 16 + 23), "GB/s")
+    binning = seconds(calls["bin_gaussians"])
+    yield against("binning", binning, count * 4 * 2 * 5 + 12 * len(keys), "GB/s")
+
+    def blend() -> None:
+        """On new keys each time, as it rewrites them."""
+        given = calls["blend"].args
+        cpu.blend(*given[:3], calls["bin_gaussians"]().keys, *given[4:])
+
+    yield against("sorting and blending", seconds(blend) - binning, 20 * covered, "GFLOP/s")
+    yield against(
+        "its gradient", seconds(calls["blend_backward"]) + seconds(calls["add_slots"]), 44 * covered, "GFLOP/s"
+    )
     a, b = torch.rand(2, 3, 378, 504)
     yield against(
         "L1 + SSIM with gradient", seconds(lambda: photometric_loss(a, b)), a.numel() * (14 * 16 + 45), "GFLOP/s"
     )
 
+    gradients = model.gaussians.map(lambda tensor: torch.rand_like(tensor)).tensors()
+
     def adam() -> None:
-        for tensor, gradient in zip(field.gaussians.tensors().values(), gradients, strict=True):
-            tensor.grad = torch.from_numpy(gradient).reshape(tensor.shape)
-        field.step(dict.fromkeys(field.gaussians.tensors(), 0.0))
+        for name, tensor in model.gaussians.tensors().items():
+            tensor.grad = gradients[name]
+        model.step(dict.fromkeys(gradients, 1e-9))
 
     yield against("Adam", seconds(adam), count * 23 * 4 * 7, "GB/s")
     texture, geometry = (
@@ -155,10 +205,25 @@ def kernels(data: Path, work: Path) -> Rows:
     yield against("plane sweep, a thread's share", taken, 378 * 504 * 64 * 169 * torch.get_num_threads(), "GFLOP/s")
 
 
-def main(data: tyro.conf.Positional[Path], parts: tuple[Part, ...] = get_args(Part)) -> None:
+def main(
+    data: tyro.conf.Positional[Path],
+    parts: tuple[Part, ...] = get_args(Part),
+    before: Path | None = None,
+    only: tuple[str, ...] = (),
+    keep: Path | None = None,
+) -> None:
+    """
+    Args:
+        data: The folder of public data.
+        parts: What to run.
+        before: The `src` folder of another version of covis, for `ratios`.
+        only: The rows of `ratios` to run after demo, which compiles the kernels.
+        keep: A folder to leave the results in.
+    """
     for part in parts:
         with TemporaryDirectory() as work:
-            for cells in globals()[part](data, Path(work)):
+            rows = partial(ratios, before=before, only=only) if part == "ratios" else globals()[part]
+            for cells in rows(data, keep or Path(work)):
                 print("|", " | ".join(cells), "|", flush=True)
 
 

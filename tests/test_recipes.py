@@ -100,8 +100,8 @@ def test_alignment_recovers_middleburys_depth_from_an_unknown_scale_and_shift(re
     measured = depth * np.where(rng.random(depth.shape) < 0.15, rng.uniform(0.4, 2.5, depth.shape), 1)
     measured[:, :300] = np.nan
     predicted = 37 * (1 / depth if relative else depth) - 4
-    assert np.nanmax(np.abs(align_depth(predicted, relative, measured) / depth - 1)) < 0.01
-    assert align_depth(-predicted, relative, measured) is None
+    assert np.nanmax(np.abs(align_depth(predicted, measured) / depth - 1)) < 0.01
+    assert align_depth(-predicted, measured, [relative]) is None
 
 
 def test_a_depth_model_fills_only_what_stereo_left(training_data):

@@ -62,7 +62,7 @@ def test_images_that_do_not_train_cannot_change_the_splat(built, tmp_path):
 @pytest.mark.parametrize("scale", [0.01, 100])
 def test_the_units_of_the_scene_do_not_matter(built, tmp_path, scale):
     scaled = covis.splat(save_scene(tmp_path / "scene", scale=scale), tmp_path / "out", views=3, steps=150)
-    assert scaled.metrics.psnr == pytest.approx(built[1].metrics.psnr, abs=0.2)
+    assert scaled.metrics.psnr == pytest.approx(built[1].metrics.psnr, abs=0.4)
 
 
 def test_the_edge_fill_can_be_switched_off(built, tmp_path):

@@ -187,6 +187,9 @@ class SplatOptions(_Serving, _Posed, _Writing, _Computing):
     """What finds the dense matches: builtin or mast3r. In Python also your own covis.Stereo."""
     stereo_weights: PathName | None = None
     """A local MASt3R checkpoint: a file, or a folder laid out as on the hub."""
+    depths: Maps | None = None
+    """Depth or inverse depth at any scale, for the regions that one view sees: a folder with a .npy or 16-bit PNG
+    file for each photo, or the results.npz of Depth Anything 3; in Python also arrays."""
     depth_model: PathName | None = None
     """A transformers depth model, by hub id or folder, for the regions that one view sees."""
     lpips: bool = False

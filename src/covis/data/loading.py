@@ -20,6 +20,7 @@ from covis.formats.cameras.files import camera_files, find_cameras, locate_camer
 from covis.formats.cameras.re10k import is_re10k
 from covis.formats.images import count_frames, image_header
 from covis.formats.listing import VIDEO_SUFFIXES, list_folder, list_images, natural_order, nothing_to_read, split_masks
+from covis.formats.predictions import read_predicted_depths
 from covis.formats.video import video_header
 from covis.geometry.camera import Camera, same_shape
 from covis.geometry.distortion import Distortion
@@ -53,6 +54,7 @@ def load_scene(
     intrinsics: np.ndarray | Tensor | None = None,
     masks: Maps | None = None,
     depths: Maps | None = None,
+    any_scale: bool = False,
     long_side: int = PROTOCOL_SIDE,
     own_cameras: bool = True,
     protocol: bool = False,
@@ -66,6 +68,8 @@ def load_scene(
         intrinsics: With matrices: 3 × 3 or T × 3 × 3, in the frames' pixels.
         masks: A folder, a video, an array for each frame, or one image or array for all. By default the scene's own.
         depths: A folder of .npy files, or an array for each frame.
+        any_scale: Whether depths need not be in the cameras' units. They may then also be 16-bit PNG files, or a
+            results.npz.
         long_side: The size that the frames will be used at, to choose among a dataset's copies of them.
         own_cameras: Whether to take the cameras that are stored with the frames, if none are given.
         protocol: Read as the splatting benchmarks do: in the plain order of the names, from the copy of about 500
@@ -102,7 +106,7 @@ def load_scene(
         size = cache(partial(_size, scene))
         given = as_cameras(cameras, intrinsics, lambda index: size(0 if scene.is_video else index))
         scene = _with(scene, "entry", [CameraEntry(None, camera) for camera in given], what="cameras")
-    scene = _with_maps(scene, "depth", depths, lambda f: [p for p in list_folder(f) if p.suffix.lower() == ".npy"])
+    scene = _with_depths(scene, depths, any_scale)
     scene = _with_masks(scene, masks) if masks is not None else _own_masks(scene, entries, file)
     return _with_usable_cameras(replace(scene, profiles=not protocol), aspect, protocol)
 
@@ -230,6 +234,22 @@ def _with_maps(scene: Scene, part: str, maps: Maps | None, list_files: Callable[
     subfolders = sorted({folder / PurePosixPath(name).parent for name in scene.names} - {folder})
     files = [file for sub in (folder, *filter(Path.is_dir, subfolders)) for file in list_files(sub)]
     return _with(scene, part, *tie_maps(scene.names, files, folder, f"{part}s"))
+
+
+def _with_depths(scene: Scene, depths: Maps | None, any_scale: bool) -> Scene:
+    if any_scale and isinstance(depths, str | PathLike) and (file := Path(depths)).suffix.lower() == ".npz":
+        maps = list(read_predicted_depths(file))
+        if len(maps) == len(scene):  # Its program, like LLFF's, sorts the images' names as plain strings.
+            maps = [maps[place] for place in np.argsort(np.argsort(scene.names, kind="stable"))]
+        return replace(_with(scene, "depth", maps, what=f"depths in {file}"), camera_files=[*scene.camera_files, file])
+    endings = (".npy", ".png") if any_scale else (".npy",)
+
+    def files(folder: Path) -> list[Path]:
+        """Of one kind, as a program may save a picture beside each array."""
+        kinds = ([path for path in list_folder(folder) if path.suffix.lower() == ending] for ending in endings)
+        return next(filter(None, kinds), [])
+
+    return _with_maps(scene, "depth", depths, files)
 
 
 def _with_masks(scene: Scene, masks: Maps) -> Scene:

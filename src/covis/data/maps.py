@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from covis.formats.images import read_image
+from covis.formats.images import read_depth_image, read_image
 from covis.runtime.errors import reading
 
 MapSource = Path | np.ndarray | Tensor
@@ -14,6 +14,8 @@ MapSource = Path | np.ndarray | Tensor
 def read_depth(source: MapSource) -> np.ndarray:
     if not isinstance(source, Path):
         return _as_array(source)
+    if source.suffix.lower() == ".png":
+        return read_depth_image(source)
     with reading(source, "a depth map"):
         return _as_array(np.load(source, mmap_mode="r").squeeze())
 

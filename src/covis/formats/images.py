@@ -66,6 +66,14 @@ def read_image(path: Path, *, upright: bool = True, long_side: int | None = None
     return frame.within(long_side) if long_side else frame
 
 
+def read_depth_image(path: Path) -> np.ndarray:
+    """The stored numbers of a 16-bit grey image."""
+    with _opened(path, "a depth map") as image:
+        if not image.mode.startswith("I"):
+            raise ValueError("it is not 16-bit grey. A picture of depth, with 8 bits or in colour, is too coarse")
+        return np.array(image, np.float32)
+
+
 def read_packed_image(data: bytes, name: str, archive: Path) -> Frame:
     """An image file's bytes, from within another file."""
     with reading(archive, "a file of images"), Image.open(io.BytesIO(data)) as image:

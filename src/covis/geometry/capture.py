@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
+from scipy.spatial.transform import Rotation
 
 from covis.geometry.arrays import Points, Vector
 from covis.geometry.camera import Camera
@@ -55,6 +56,13 @@ class Capture:
     def middle(self) -> int:
         """The camera that is nearest to all the others."""
         return int(self.gaps.sum(1).argmin())
+
+    def orbiting(self, index: int, turn: float, rise: float) -> Camera:
+        """That camera, carried round what it looks at: `turn` degrees to its right, and `rise` degrees up."""
+        camera, target = self.cameras[index], self.targets[index]
+        steps = Rotation.from_rotvec([-turn * self.down, -rise * camera.rotation[0]], degrees=True).as_matrix()
+        carried = steps[0] @ steps[1]
+        return camera.placed(camera.rotation @ carried.T, target + carried @ (camera.position - target))
 
     @cached_property
     def motion(self) -> Motion:

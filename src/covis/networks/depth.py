@@ -26,9 +26,10 @@ class DepthModel:
         self.name = str(name)
         self._input_sizes: dict[torch.Size, torch.Size] = {}
         self._network = network.to(device, torch.float32).eval().requires_grad_(False)
-        default = "relative" if network.config.model_type == "dpt" else "metric"
+        default = "relative" if network.config.model_type in ("dpt", "depth_pro") else "metric"
         self.relative: bool = getattr(network.config, "depth_estimation_type", default) == "relative"
-        """Relative models give inverse depth, up to a scale and a shift. Metric ones give depth."""
+        """Relative models give inverse depth, up to a scale and a shift. So does Depth Pro, until its processor
+        has divided by it. Other metric ones give depth."""
 
     def __call__(self, image: Float[Tensor, "3 height width"]) -> Float[Tensor, "height width"]:
         """The model's own output, with gradients. The processor has none, so only its size and statistics are used."""

@@ -12,7 +12,7 @@ from torch.optim.adam import adam
 from covis.geometry.gaussians import Gaussians
 
 _MOMENTS = "exp_avg", "exp_avg_sq"
-_ADAM: dict[str, Any] = dict(beta1=0.9, beta2=0.999, eps=1e-15, weight_decay=0, amsgrad=False, maximize=False)
+_ADAM: dict[str, Any] = dict(eps=1e-15, weight_decay=0, amsgrad=False, maximize=False)
 
 
 class GaussianModel:
@@ -50,13 +50,14 @@ class GaussianModel:
         self.statistics[name] = self.statistics[name] + values if name in self.statistics else values
 
     @torch.no_grad()
-    def step(self, rates: Mapping[str, float]) -> None:
+    def step(self, rates: Mapping[str, float], betas: tuple[float, float] = (0.9, 0.999)) -> None:
         """One step of Adam, which uses up the gradients. A tensor with no rate stays as it is."""
+        settings: dict[str, Any] = _ADAM | {"beta1": betas[0], "beta2": betas[1]}
         for name, tensor in self.gaussians.tensors().items():
             if rates.get(name) and tensor.grad is not None:
                 parts = tensor, tensor.grad, *(getattr(moment, name) for moment in self._moments)
                 values, slopes, means, squares = ([part.movedim(0, -1) if part.is_cpu else part] for part in parts)
-                adam(values, slopes, means, squares, [], [self._steps.clone()], fused=True, lr=rates[name], **_ADAM)
+                adam(values, slopes, means, squares, [], [self._steps.clone()], fused=True, lr=rates[name], **settings)
             tensor.grad = None
         self._steps += 1
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -50,8 +51,10 @@ def train(
     first_rates = {**default_rates(data), **recipe.rates}
     full = [View(replace(view.frame, pixels=view.frame.image), view.camera) for view in data.views]
     coarse = [View(view.frame.scaled(0.5).to(device), view.camera) for view in full]
-    small = [View(view.frame.within(_SMALL_SIDE).to(device), view.camera) for view in full]
     full = [View(view.frame.to(device), view.camera) for view in full]
+    small = [
+        view if (frame := view.frame.within(_SMALL_SIDE)) is view.frame else View(frame, view.camera) for view in full
+    ]
 
     unread: list[Tensor] = []  # To read each loss at once would be to wait for the GPU.
     for number in track(range(len(state.losses) + 1, recipe.steps + 1), "Training"):
@@ -64,6 +67,8 @@ def train(
         background = upload(random.random(3, np.float32), device) if changing else None
         sh_degree = min(int(share / recipe.sh_interval), recipe.sh_degree)
         step = Step(data, number, recipe.steps, index, view, models, sh_degree, background, random)
+        if view is full[index]:
+            step.filter = recipe.filters[number % len(recipe.filters)]
         step.renderings = [
             step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout[share > 0.5], random)) for f in models
         ]
@@ -83,7 +88,7 @@ def train(
             for strategy in strategies:
                 strategy.after_backward(step)
             for trained in models:
-                trained.step(rates)
+                trained.step(rates if sh_degree else rates | {"sh_rest": 0}, recipe.betas)
             for strategy in strategies:
                 strategy.after_update(step)
         unread.append(photometric[0].detach())
@@ -103,4 +108,13 @@ def _view_of_step(number: int, views: int, seed: int) -> int:
 
 
 def _dropout(count: int, share: float, random: np.random.Generator) -> Float[Tensor, " count"] | None:
-    return torch.from_numpy((random.random(count, np.float32) >= share) / np.float32(1 - share)) if share else None
+    """A stretch of one long table, which is quicker than drawing a number for each Gaussian."""
+    if not share:
+        return None
+    gains = _dropout_gains(share, 2 ** (count.bit_length() + 1))
+    return gains[(start := int(random.integers(len(gains) - count))) : start + count]
+
+
+@lru_cache(maxsize=1)
+def _dropout_gains(share: float, count: int) -> Float[Tensor, " count"]:
+    return torch.from_numpy((np.random.default_rng(0).random(count, np.float32) >= share) / np.float32(1 - share))

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from jaxtyping import Int
 
-from covis.geometry.arrays import Mask, Plane
-from covis.geometry.camera import Camera
+from covis.geometry.arrays import Mask, Plane, Points
+from covis.geometry.camera import Camera, pixel_centres
 from covis.geometry.view import View
 from covis.networks.depth import DepthModel
 from covis.runtime.errors import CovisError
@@ -69,6 +69,16 @@ class TrainingData:
             belief = np.asarray(weights * (1 if view.frame.keep is None else view.frame.keep), np.float32)
             beliefs.append(belief if belief.min() < 1 else None)
         return beliefs
+
+    @cached_property
+    def clouds(self) -> list[tuple[Points, Points]]:
+        """For each view, the points and colours of every second measured pixel, across and down."""
+        clouds = []
+        for view, found in zip(self.views, self.depths, strict=True):
+            chosen = np.isfinite(depth := found.depth[::2, ::2])
+            points = view.camera.unproject(pixel_centres(*found.depth.shape)[::2, ::2][chosen], depth[chosen])
+            clouds.append((points, view.frame.array()[::2, ::2][chosen]))
+        return clouds
 
     @cached_property
     def depth_sample(self) -> np.ndarray:

@@ -39,17 +39,21 @@ class Stage:
     sweeps_within: float = 0
     """A view whose depths span fewer pixels of parallax starts from a semi-global sweep, which finds the thin and the
     plain things that a local search misses."""
+    brief: bool = False
+    """Whether that sweep keeps to the sparse points' depths, two neighbours and four paths, in a third of the time."""
 
 
 _LOCAL = Trial.LEFT, Trial.RIGHT, Trial.UP, Trial.DOWN, Trial.AVERAGE, Trial.NUDGE, Trial.TILT
 _STAGES = (
     Stage(4, 4, 2, (Trial.GUESS, *_LOCAL, Trial.SHIFT, Trial.ANY_DEPTH, Trial.ANY_PLANE)),
     Stage(2, 1, 1, (Trial.GUESS, *_LOCAL, Trial.SHIFT, Trial.ANY_DEPTH), sweeps_within=np.inf),
-    Stage(1, 1, 1, (Trial.GUESS, *_LOCAL), sweeps_within=200),
+    Stage(1, 1, 1, (Trial.GUESS, *_LOCAL), sweeps_within=200, brief=True),
 )
 _LONG_SIDE = 512
 _SWEEP = SweepSettings(paths=8, step_penalty=0.4, jump_penalty=4.0, colour_weight=0.3)
 _MIN_PLANES, _MAX_PLANES = 32, 240
+_BRIEF_RANGE = 0.85, 1.1
+_MANY_VIEWS = 12  # With more, a splat starts from fewer points in each than half the size gives.
 _WITNESSES = 23
 _MAX_MISMATCH = 0.6
 _ROUND_TRIP = 1.5  # Pixels.
@@ -103,7 +107,7 @@ def estimate_depths(
     full = Level(views, cameras, {i: plan_view(views, cameras, matches, i) for i, found in enumerate(matches) if found})
     estimates: dict[int, Estimate] = {}
     results = []
-    for stage in track(_STAGES[:-1] if rough else _STAGES, "Searching for depth"):
+    for stage in track(_STAGES[:-1] if rough or len(views) > _MANY_VIEWS else _STAGES, "Searching for depth"):
         level = full.reduced(stage.reduction)
         estimates = _run_stage(stage, level, level.each(partial(_inherit, full, level, estimates)))
         results.append((level, {i: replace(found, planes=despeckled(found.planes)) for i, found in estimates.items()}))
@@ -114,13 +118,14 @@ def estimate_depths(
             unseen = dict.fromkeys(nearest_views(cameras, index, _WITNESSES), np.zeros(shape, bool))
             return DepthMap(np.full(shape, np.nan, np.float32), unseen, keypoints)
         depth, seen_by = _confirmed(*results[-1], index, shape, _SPECK)
-        if not rough:
-            # Grass and foliage look alike from far apart only when blurred.
-            coarse, coarsely_seen = _confirmed(*results[0], index, shape, _COARSE_SPECK)
-            gaps = cv2.distanceTransform(np.isnan(depth).view(np.uint8), cv2.DIST_L2, 3)
-            taken = (gaps > _CLEARANCE * max(shape)) & views[index].mask
-            depth = np.where(taken, coarse, depth)
-            seen_by = {other: seen | (coarsely_seen[other] & taken) for other, seen in seen_by.items()}
+        if rough:
+            return DepthMap(depth, seen_by, keypoints)
+        # Grass and foliage look alike from far apart only when blurred.
+        coarse, coarsely_seen = _confirmed(*results[0], index, shape, _COARSE_SPECK)
+        gaps = cv2.distanceTransform(np.isnan(depth).view(np.uint8), cv2.DIST_L2, 3)
+        taken = (gaps > _CLEARANCE * max(shape)) & views[index].mask
+        depth = np.where(taken, coarse, depth)
+        seen_by = {other: seen | (coarsely_seen[other] & taken) for other, seen in seen_by.items()}
         return DepthMap(depth, seen_by, keypoints)
 
     return list(track(threaded_map(check_view, range(len(views))), "Checking depth", len(views)))
@@ -159,7 +164,7 @@ def _run_stage(stage: Stage, level: Level, inherited: Mapping[int, Planes]) -> d
 
     def start(index: int) -> Estimate:
         sweeps = level.search(index).parallax < stage.sweeps_within
-        return Estimate.untried(_swept(level, index) if sweeps else inherited[index])
+        return Estimate.untried(_swept(level, index, stage.brief) if sweeps else inherited[index])
 
     estimates = level.each(start)
     for turn in range(stage.photometric + stage.geometric):
@@ -167,12 +172,15 @@ def _run_stage(stage: Stage, level: Level, inherited: Mapping[int, Planes]) -> d
     return estimates
 
 
-def _swept(level: Level, index: int) -> Planes:
-    search = level.search(index)
-    others = [(level.views[other].texture, level.geometry(index, other)) for other in level.plans[index].neighbours]
+def _swept(level: Level, index: int, brief: bool) -> Planes:
+    search, plan, settings = level.search(index), level.plans[index], _SWEEP
+    others = [(level.views[other].texture, level.geometry(index, other)) for other in plan.neighbours]
+    if brief:
+        low, high = np.quantile(plan.inverse_depths, [0.002, 0.998]) * _BRIEF_RANGE
+        search, others, settings = replace(search, low=low, high=high), others[:2], replace(_SWEEP, paths=4)
     count = int(np.clip(search.parallax, _MIN_PLANES, _MAX_PLANES))
     step = (search.high - search.low) / count
-    return tangent_to(sweep(level.views[index].texture, others, search.low, step, count, _SWEEP)[0])
+    return tangent_to(sweep(level.views[index].texture, others, search.low, step, count, settings)[0])
 
 
 def _cross_check(level: Level, estimates: Mapping[int, Estimate], index: int, speck: int) -> dict[int, Mask]:

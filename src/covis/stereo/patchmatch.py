@@ -17,22 +17,19 @@ from covis.matching.prepared import PreparedFrame
 from covis.matching.texture import Texture
 from covis.runtime.kernels import inlined, kernel
 from covis.runtime.lanes import (
-    WIDTH,
     Lanes,
     absolute,
     any_lane,
-    counting_from,
     exp2,
     floor,
     gather_quads,
-    load,
     maximum,
     minimum,
-    spread,
     sqrt,
     store,
     where,
 )
+from covis.runtime.wide import WIDTH, counting_from, load, spread
 from covis.stereo.planes import Planes
 
 Layers = Float32[np.ndarray, "5 padded_height padded_width"]

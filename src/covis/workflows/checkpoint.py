@@ -109,6 +109,7 @@ def _digest(source: SplatFrames, settings: object) -> str:
     digest = blake2b(re.sub(" at 0x[0-9a-fA-F]+", "", repr((settings, source.tests))).encode(errors="replace"))
     for frame in source.frames:
         digest.update(frame.name.encode(errors="replace") + frame.pixels.numpy().tobytes() + frame.content.tobytes())
+        digest.update(b"" if frame.depth is None else frame.depth.tobytes())
     for camera in source.cameras or ():
         digest.update(camera.intrinsics.tobytes() + camera.world_to_camera.tobytes())
     return digest.hexdigest()

@@ -103,9 +103,12 @@ class SplatResult:
 def splat(options: SplatOptions) -> SplatResult:
     o, began, out = options, time.perf_counter(), Path(options.out)
     choice = RecipeChoice(o.recipe, o.host, o.without, o.losses, o.depth_model is not None)
+    if o.depths is not None and (o.depth_model is not None or choice.name in ("3dgs", "corgs")):
+        raise CovisError("--depths cannot be used with --depth-model, nor by the recipes 3dgs and corgs")
     require_within(o, size=[MIN_SIDE, MAX_SPLAT_SIDE], steps=[0], seed=[0])
     networks, trainer = choose_device(o.device), splatting_device(o.device)
     known: dict[str, Any] = {"images": o.images, "cameras": o.cameras, "intrinsics": o.intrinsics, "masks": o.masks}
+    known |= {"depths": o.depths, "any_scale": True}
     scene = load_scene(o.scene, **known, long_side=o.size, protocol=o.views is not None).posed()
     if scene.is_posed and scene.path and out.exists() and out.samefile(scene.path):
         raise CovisError(f"{out} is the scene's own folder, whose cameras would be replaced: choose another")

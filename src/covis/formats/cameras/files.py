@@ -8,9 +8,10 @@ from covis.formats.cameras.llff import read_llff
 from covis.formats.cameras.re10k import is_re10k, read_re10k
 from covis.formats.cameras.transforms import read_transforms
 from covis.formats.listing import list_folder
+from covis.formats.predictions import read_predicted_cameras
 from covis.runtime.errors import CovisError
 
-_READERS = {".npy": read_llff, ".json": read_transforms, ".txt": read_re10k}
+_READERS = {".npy": read_llff, ".json": read_transforms, ".txt": read_re10k, ".npz": read_predicted_cameras}
 
 
 def find_cameras(scene: Path) -> Path | None:

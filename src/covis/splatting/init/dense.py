@@ -19,7 +19,8 @@ from covis.splatting.training_data import TrainingData
 
 _FINEST, _TRIAL = 2.0, 8.0  # Pixels between Gaussians.
 _SAME_SURFACE = 0.02
-_SIZE, _OPACITY, _SCATTER = 0.6, 0.15, 0.05
+_SIZE, _OPACITY = 0.6, 0.15
+_SCATTER, _INFORMED_SCATTER = 0.05, 0.015  # Of a guessed depth: from the surfaces around, and from a depth map.
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def _lift_view(data: TrainingData, depths: Sequence[Plane], index: int, spacing:
         chosen &= ~(same & inside(there, *depths[other].shape))
     # Faint Gaussians, with the guesses scattered along their rays, leave training a choice of depths.
     guessed = np.isnan(sample(found.depth, pixels, nearest=True))
-    depth = depth * np.exp(guessed * np.random.default_rng(index).normal(0, _SCATTER, depth.shape))
+    scatter = _SCATTER if view.frame.depth is None and not data.depth_model else _INFORMED_SCATTER
+    depth = depth * np.exp(guessed * np.random.default_rng(index).normal(0, scatter, depth.shape))
     image = cv2.resize(view.frame.array(), size, interpolation=cv2.INTER_AREA)
     return lift(view.camera.resized(*size), depth, image, chosen, _SIZE, _OPACITY)

@@ -1,5 +1,6 @@
 """The default recipe: a dense covisibility-guided start, and regularisers in place of most densification."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -7,11 +8,17 @@ import numpy as np
 from covis.splatting.backdrop import with_backdrop
 from covis.splatting.init.dense import DenseInit
 from covis.splatting.losses.smoothness import DepthSmoothness
+from covis.splatting.raster.layout import SCREEN_BLUR
 from covis.splatting.recipe import Recipe
 from covis.splatting.strategies.detail import Detail
 from covis.splatting.strategies.fading import Fading
 from covis.splatting.strategies.size_limit import SizeLimit
 from covis.splatting.training_data import TrainingData
+
+_USUAL_PIXELS = 800 * 600
+_FILTERS = (SCREEN_BLUR, False), (SCREEN_BLUR / 9 + 1 / 12, True), (SCREEN_BLUR, False)
+"""3DGS's own filter, and one like drawing at three times the size and reducing. Under the first alone, Gaussians become
+needles that need its blur to be seen at all."""
 
 
 def fast(data: TrainingData, without: Collection[str]) -> Recipe:
@@ -21,23 +28,29 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         """Many views hold the scene in place themselves, and need less restraint."""
         return float(np.interp(views, (9, 24), (few, many)))
 
-    dropout = by_views(0.2, 0.1), by_views(max(0.36 - 0.02 * views, 0.2), 0.05)
+    dropout = by_views(0.2, 0.1), by_views(max(0.3 - 0.01 * views, 0.2), 0.05)
+    rates = {"log_scales": 0.07, "quaternions": 0.02, "opacity_logits": 0.075, "sh_dc": 0.015, "sh_rest": 7.5e-4}
+    # The number of Gaussians follows the photos' size, but more slowly than their pixels do.
+    size = math.sqrt(np.mean([camera.width * camera.height for camera in data.cameras]) / _USUAL_PIXELS)
+    most = round((130_000 + 4_000 * views) * max(size, 1))
     return Recipe(
-        init=DenseInit(90_000 + 5_000 * views, "single-view" not in without, "edge-fill" not in without),
-        steps=850 + 50 * views,
-        rates={"means": by_views(0.6, 0.28) * data.pixel_size},
+        init=DenseInit(80_000 + 3_000 * views, "single-view" not in without, "edge-fill" not in without),
+        steps=round(np.interp(views, (0, 24, 48), (500, 1300, 1700))),
+        rates={"means": by_views(0.78, 0.36) * data.pixel_size, **rates},
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
+        betas=(0.8, by_views(0.98, 0.995)),
         sh_degree=1,
         sh_interval=0.3,
-        coarse_share=0.35,
+        coarse_share=0.33,
         small_every=4,
+        filters=_FILTERS,
         dropout=(0, 0) if "dropout" in without else dropout,
         random_background=True,
-        losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.3, 0.1))],
+        losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.2, 0.1))],
         strategies=[
-            SizeLimit(by_views(20, 60)),
-            Fading(1.0 if "fading" in without else 1 - 0.03 / max(views, 3), faint=0.03),
-            *([] if "detail" in without else [Detail(0.3, begins=0.38, rounds=4, most=110_000 + 6_000 * views)]),
+            SizeLimit(by_views(40, 60), least=0.4),
+            Fading(1.0 if "fading" in without else 1 - 0.045 / max(views, 3), faint=0.03),
+            *([] if "detail" in without else [Detail(0.6, begins=0.33, rounds=3, most=most)]),
         ],
         finish=None if "edge-fill" in without else with_backdrop,
     )

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 
-from covis.splatting.recipe import PERIOD, Step, Strategy
+from covis.splatting.recipe import Step, Strategy
 from covis.splatting.strategies.densification import halves
 
-_WATCHED = 50  # Steps before each split.
+_WATCHED, _SETTLING = 24, 100  # Steps before each split, and the fewest that must follow it.
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,13 @@ class Detail(Strategy):
     rounds: int
     most: int
     """Gaussians in all."""
+    every: int = 50
 
     def _watches(self, step: Step) -> bool:
-        first = -(-round(self.begins * step.total) // PERIOD) * PERIOD
-        due = -(-step.number // PERIOD) * PERIOD
-        in_season = first <= due < first + self.rounds * PERIOD and due + PERIOD <= step.total
-        return in_season and due - step.number < _WATCHED
+        first = -(-round(self.begins * step.total) // self.every) * self.every
+        due = -(-step.number // self.every) * self.every
+        in_season = first <= due < first + self.rounds * self.every and due + _SETTLING <= step.total
+        return in_season and due - step.number < max(_WATCHED, len(step.data.views))
 
     def before_backward(self, step: Step) -> None:
         if self._watches(step):
@@ -35,7 +36,7 @@ class Detail(Strategy):
             step.models[0].gather(f"pulls for {self}", torch.hypot(gradient[:, 0], gradient[:, 1]))
 
     def after_update(self, step: Step) -> None:
-        if self._watches(step) and step.number % PERIOD == 0:
+        if self._watches(step) and step.number % self.every == 0:
             model = step.models[0]
             pulls = model.statistics.pop(f"pulls for {self}")
             count = min(round(self.share * len(pulls)), max(self.most - len(pulls), 0))

@@ -3,22 +3,26 @@
 from dataclasses import dataclass
 
 from covis.geometry.camera import inside
-from covis.splatting.recipe import PERIOD, Step, Strategy
+from covis.splatting.recipe import Step, Strategy
+
+_EVERY = 5  # Steps whose decay is applied at once, to save time.
+_PRUNING = 50
 
 
 @dataclass(frozen=True)
 class Fading(Strategy):
     factor: float
+    """For each step."""
     faint: float
 
     def after_backward(self, step: Step) -> None:
         # Only where seen: nothing would hold up the guesses past the frames' edges.
-        for model, drawn in zip(step.models, step.renderings, strict=True):
+        for model, drawn in () if step.number % _EVERY else zip(step.models, step.renderings, strict=True):
             model.statistics[f"seen for {self}"] = drawn.visible & inside(drawn.screen, *drawn.alpha.shape)
 
     def after_update(self, step: Step) -> None:
-        for model in step.models:
+        for model in () if step.number % _EVERY else step.models:
             logits, seen = model.gaussians.opacity_logits, model.statistics.pop(f"seen for {self}")
-            logits -= logits.clamp(max=30).exp_().add_(1).mul_(1 / self.factor - 1).log1p_().mul_(seen)
-            if step.number % PERIOD == PERIOD // 4:
+            logits -= logits.clamp(max=30).exp_().add_(1).mul_(self.factor**-_EVERY - 1).log1p_().mul_(seen)
+            if step.number % _PRUNING == _PRUNING // 2:
                 model.edit(model.gaussians.opacity_logits.sigmoid() > self.faint)

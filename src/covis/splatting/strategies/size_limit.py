@@ -16,12 +16,16 @@ _EVERY = 10
 class SizeLimit(Strategy):
     pixels: float
     """The largest deviation, as seen from the nearest training camera."""
+    least: float = 0.0
+    """And the smallest."""
 
     def after_update(self, step: Step) -> None:
-        if step.number % _EVERY == 0:
+        if step.number % _EVERY == 0 or step.number == step.total:
             data, device = step.data, step.view.frame.pixels.device
             positions = upload(np.array([camera.position for camera in data.cameras], np.float32), device)
-            centre, log_angle = positions.mean(0), math.log(self.pixels * data.pixel_size / data.median_depth)
+            centre, log_angle = positions.mean(0), math.log(data.pixel_size / data.median_depth)
             for model in step.models:
-                distances = torch.cdist(model.gaussians.means - centre, positions - centre).amin(1, keepdim=True)
-                model.gaussians.log_scales.clamp_(max=distances.clamp(min=1e-30).log() + log_angle)
+                offsets, cameras = model.gaussians.means.T - centre[:, None], positions - centre
+                nearest = torch.addmm(cameras.square().sum(1, keepdim=True), cameras, offsets, alpha=-2).amin(0)
+                pixel = (nearest + offsets.square().sum(0)).clamp_(min=1e-30).log_().mul_(0.5).add_(log_angle)
+                model.gaussians.log_scales.T.clamp_(pixel + math.log(self.least or 1e-9), pixel + math.log(self.pixels))
