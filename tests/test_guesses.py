@@ -71,3 +71,10 @@ def test_a_splat_looks_the_same_at_any_size_and_under_any_filter(tmp_path):
     large = covis.render(result.gaussians, camera.resized(3 * camera.width, 3 * camera.height)).colour
     assert psnr(F.avg_pool2d(large, 3), usual) > 33
     assert psnr(covis.render(result.gaussians, camera, antialiased=True).colour, usual) > 31
+
+
+def test_a_black_backdrop_is_far_and_a_speck_is_not_continued():
+    image, measured = np.full((120, 160, 3), 0.5, np.float32), np.full((120, 160), np.nan, np.float32)
+    image[:30], measured[70:], measured[45:50, 20:30] = 0, 0.5, 2
+    continued = _continue_surfaces(measured, image)
+    assert continued[:30].max() < 0.45 and np.abs(continued[30:] - 0.5).max() < 0.01

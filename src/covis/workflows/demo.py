@@ -23,7 +23,7 @@ from covis.workflows.score import score
 from covis.workflows.splat import RESULTS, SplatResult, splat
 from covis.workflows.unrecorded import splat_files
 
-_SIZE, _STEPS = 560, 300
+_SIZE, _STEPS = 560, 200
 _NOTES = "about-this-demo.txt"
 _ABOUT = """Made by `covis demo` from the Middlebury motorcycle pair (Scharstein et al. 2014).
 Running it again replaces these files.

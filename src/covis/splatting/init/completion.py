@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from covis.geometry.arrays import Plane
+from covis.geometry.arrays import Mask, Plane
 from covis.geometry.camera import inside, pixel_centres
 from covis.runtime.device import threaded_map
 from covis.splatting.init.monocular import align_depth
@@ -18,8 +18,9 @@ from covis.stereo.posed_matches import nearest_views
 _LENDERS = 3
 _ALIKE = 0.12  # In each colour: enough for a change of gloss or exposure, and too little for most other surfaces.
 _SAME_SURFACE, _FLAT = 0.03, 0.004  # Relative changes of depth, and of its slope over two steps.
-_SPECK = 0.003  # Of the picture. A smaller island of depth may be a mismatch, and is not continued.
+_SPECK = 0.01  # Of the picture. A smaller island of depth may be a mismatch, and is not continued.
 _NEAR, _WIDE, _STEP = 0.04, 0.12, 0.012  # Of the long side: for depths, for slopes, and to measure a slope over.
+_BLACK, _WHITE = 0.07, 0.97
 _EDGE = 0.02
 _AROUND = np.ones((5, 5), np.uint8)
 
@@ -85,4 +86,13 @@ def _continue_surfaces(inverse_depth: Plane, image: Float[np.ndarray, "height wi
         flat = np.nan_to_num(1 / (1 + ((first + last) / inverse_depth - 2) ** 2 / _FLAT**2) ** 2)
         continued += smooth((last - first) / (2 * step), flat, image, _WIDE * side, 2 * _EDGE) * (place - near(place))
     low, high = np.quantile(inverse_depth[known], [0.01, 0.99])
-    return continued.clip(0.8 * low, 1.5 * high).astype(np.float32)
+    return np.where(_sky(image), 0.8 * low, continued.clip(0.8 * low, 1.5 * high)).astype(np.float32)
+
+
+def _sky(image: Float[np.ndarray, "height width 3"]) -> Mask:
+    """Large black or burnt-out regions that reach the top of the picture. They look the same at any depth, and are
+    in nothing's way if they are far."""
+    red, green, blue = cv2.split(image)
+    blank = (np.maximum(np.maximum(red, green), blue) < _BLACK) | (np.minimum(np.minimum(red, green), blue) > _WHITE)
+    labels = cv2.connectedComponents(drop_specks(blank, round(3 * _SPECK * blank.size)).view(np.uint8))[1]
+    return (labels > 0) & np.isin(labels, labels[0])
