@@ -14,10 +14,8 @@ from covis.geometry.capture import Capture
 from covis.geometry.frame import to_bytes
 from covis.geometry.gaussians import SH_DC
 from covis.quality.psnr import psnr
+from covis.splatting.init.sight_lines import SUBJECT
 from covis.workflows.saved import open_scene
-
-SUBJECT = 0.3
-"""The subject's radius, as a share of its distance."""
 
 
 def lookouts(capture: Capture) -> list[covis.Camera]:

@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from covis.geometry.arrays import Mask, Plane, Points
 from covis.geometry.camera import Camera, pixel_centres
+from covis.geometry.capture import Capture, describe_capture
 from covis.geometry.view import View
 from covis.networks.depth import DepthModel
 from covis.runtime.errors import CovisError
@@ -79,6 +80,10 @@ class TrainingData:
             points = view.camera.unproject(pixel_centres(*found.depth.shape)[::2, ::2][chosen], depth[chosen])
             clouds.append((points, view.frame.array()[::2, ::2][chosen]))
         return clouds
+
+    @cached_property
+    def capture(self) -> Capture:
+        return describe_capture(self.cameras, np.concatenate([points[::16] for points, _ in self.clouds]))
 
     @cached_property
     def depth_sample(self) -> np.ndarray:

@@ -15,6 +15,7 @@ from covis.runtime.device import threaded_map
 from covis.splatting.init.completion import complete_depths
 from covis.splatting.init.margins import past_edges
 from covis.splatting.init.points import lift
+from covis.splatting.init.sight_lines import before_the_subject, cleared
 from covis.splatting.training_data import TrainingData
 
 _FINEST, _TRIAL = 2.0, 8.0  # Pixels between Gaussians.
@@ -58,7 +59,10 @@ def _lift_view(data: TrainingData, depths: Sequence[Plane], index: int, spacing:
         chosen &= ~(same & inside(there, *depths[other].shape))
     # Faint Gaussians, with the guesses scattered along their rays, leave training a choice of depths.
     guessed = np.isnan(sample(found.depth, pixels, nearest=True))
-    scatter = _SCATTER if view.frame.depth is None and not data.depth_model else _INFORMED_SCATTER
-    depth = depth * np.exp(guessed * np.random.default_rng(index).normal(0, scatter, depth.shape))
+    informed = view.frame.depth is not None or data.depth_model is not None
+    scatter = np.random.default_rng(index).normal(0, _INFORMED_SCATTER if informed else _SCATTER, depth.shape)
+    depth, camera = depth * np.exp(guessed * scatter), view.camera.resized(*size)
     image = cv2.resize(view.frame.array(), size, interpolation=cv2.INTER_AREA)
-    return lift(view.camera.resized(*size), depth, image, chosen, _SIZE, _OPACITY)
+    doubted = guessed & (not informed and not view.frame.is_cut_out)
+    sure, guesses = (lift(camera, depth, image, chosen & part, _SIZE, _OPACITY) for part in (~doubted, doubted))
+    return Gaussians.join(sure, cleared(guesses, camera, before_the_subject(data.capture)))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from covis.geometry.gaussians import Gaussians
 from covis.runtime.progress import track
 from covis.splatting.init.points import lift
-from covis.splatting.init.sight_lines import SightLines
+from covis.splatting.init.sight_lines import before_anything, cleared
 from covis.splatting.raster.render import render
 from covis.splatting.training_data import TrainingData
 from covis.stereo.filling import smooth
@@ -24,7 +24,7 @@ def past_edges(cloud: Gaussians, data: TrainingData) -> Gaussians:
     scene = replace(cloud, opacity_logits=torch.ones(len(cloud)))
     # With cameras all round, a guess among them would block other views, so it goes behind the scene.
     nearest = 1.3 * np.quantile(data.depth_sample, 0.98) if data.all_round else 0
-    sight_lines = SightLines(data.cameras, cloud.means.numpy())
+    blocks = before_anything(data.capture, cloud.means.numpy())
     for view in track([view for view in data.views if not view.frame.is_cut_out], "Filling past the edges"):
         factor = _CELLS / max(view.frame.width, view.frame.height)
         coarse = view.camera.resized(
@@ -38,5 +38,5 @@ def past_edges(cloud: Gaussians, data: TrainingData) -> Gaussians:
         if known.any():
             *colour, depth = (smooth(plane / np.maximum(alpha, 1e-6), known, None, reach=5) for plane in sums)
             guesses = lift(camera, _BEHIND * depth.clip(min=nearest), np.dstack(colour), ~known, size=0.8, opacity=0.9)
-            scene = Gaussians.join(scene, sight_lines.cleared(guesses, camera))
+            scene = Gaussians.join(scene, cleared(guesses, camera, blocks))
     return scene.map(lambda tensor: tensor[len(cloud) :])
