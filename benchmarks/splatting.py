@@ -11,16 +11,20 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import cv2
 import numpy as np
 import tyro
 from spoiling import deform, paste
 
+import covis
 from covis.data.loading import load_scene
 from covis.data.splits import benchmark_split
 from covis.formats.images import read_image, write_image
 from covis.geometry.frame import to_bytes
 
-Part = Literal["llff", "published", "bonsai", "paper-ablation", "fast-ablation", "scale", "weighing"]
+Part = Literal[
+    "llff", "more-views", "depths", "published", "bonsai", "paper-ablation", "fast-ablation", "scale", "weighing"
+]
 
 
 class Runs:
@@ -29,7 +33,7 @@ class Runs:
 
     def __call__(self, scene: str | Path, views: int, *options: object) -> dict[str, Any]:
         words, scene = [str(option) for option in options], self.data / "scenes" / scene
-        folder = self.out / "-".join([scene.name, str(views), *(word.lstrip("-") for word in words)])
+        folder = self.out / "-".join([scene.name, str(views), *(Path(word).name.lstrip("-") for word in words)])
         record = folder / "benchmark.json"
         if not record.exists():
             cost = command("splat", scene, "--out", folder, "--views", views, *words, "--overwrite", "--json")
@@ -44,9 +48,28 @@ class Runs:
         return m
 
 
-def llff(run: Runs) -> None:
-    for views, scene in product((3, 6, 9), ("fern", "horns", "room", "fortress")):
+def llff(run: Runs, counts: tuple[int, ...] = (3,)) -> None:
+    for views, scene in product(counts, ("fern", "horns", "room", "fortress")):
         run(scene, views, "--lpips")
+
+
+def more_views(run: Runs) -> None:
+    llff(run, (6, 9))
+
+
+def depths(run: Runs) -> None:
+    """A stand-in for a depth model: the inverse depth of a 16-view splat, which leaves out the test views, under an
+    unknown scale and shift and a smooth warp of up to 5 %."""
+    run("horns", 16)
+    reference, random = covis.read_ply(run.out / "horns-16" / "scene.ply"), np.random.default_rng(0)
+    scene, folder = load_scene(run.data / "scenes" / "horns", protocol=True), run.out / "stand-in"
+    folder.mkdir(exist_ok=True)
+    for view in scene.views(benchmark_split(len(scene), 3)[0]):
+        drawn = covis.render(reference, view.camera)
+        warp = cv2.resize(random.uniform(-0.05, 0.05, (3, 4)), (view.frame.width, view.frame.height))
+        inverse = (drawn.alpha / drawn.depth).numpy() * (1 + warp)
+        np.save(folder / Path(view.frame.name).stem, random.uniform(5, 50) * inverse + random.uniform(0, 1))
+    run("horns", 3, "--lpips", "--depths", folder)
 
 
 def published(run: Runs) -> None:

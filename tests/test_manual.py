@@ -43,6 +43,9 @@ def examples(tmp_path, monkeypatch):
         save_frames(Path(folder), images[: 3 if folder == "photos" else 2])
     save_frames(Path(), images[:2], ["a.png", "b.png"])
     Image.fromarray(images[1]).save("room.jpg")
+    Path("depth-maps").mkdir()
+    for photo, x in zip(sorted(Path("photos").iterdir()), (-0.4, 0, 0.4), strict=True):
+        np.save(f"depth-maps/{photo.stem}", photograph(camera_at(x=x, y=x * x / 3, yaw=12 * x))[1])
     save_video(Path("clip.mp4"), images[:2])
     save_video(Path("walk.mp4"), images)
     save_scene(Path("llff/fern"), count=5, size=(96, 72))

@@ -65,6 +65,7 @@ def render_path(options: RenderOptions) -> RenderResult:
     shots = [_fitted(shot, shots[0]) for shot in shots] if video else shots
 
     gaussians = saved.gaussians.map(partial(torch.Tensor.to, device=splatting_device(o.device)))
+    gaussians = gaussians.by_column() if gaussians.means.is_cpu else gaussians
     draw = partial(_draw, gaussians, torch.full((3,), float(o.background == "white")))
     paint: Callable[[Rendering], RgbImage] = _colour_picture
     if o.depth:
