@@ -133,7 +133,7 @@ class CompareOptions(MethodOptions):
     out: PathName | None = None
     """A folder for the report, the tables and the charts. Run the same command again to bring it up to date."""
     real: PathName | None = None
-    """Real footage, as the floor and the reference for image quality: a path, or a folder's name in ROOT."""
+    """Real footage, as the reference for the score and for image quality: a path, or a folder's name in ROOT."""
     quality: Sequence[str] | None = None
     """Measures of image quality: fid, kid, fvd, fd-dinov2. With --real, fd-dinov2 by default; give the option alone
     for none."""
