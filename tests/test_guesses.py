@@ -33,7 +33,7 @@ def test_a_floor_keeps_its_slope_beside_a_nearer_thing():
     x, y = np.moveaxis(pixel_centres(120, 160), -1, 0)
     thing = (abs(x - 80) < 15) & (abs(y - 60) < 20)
     truth = np.where(thing, 1.0, 0.2 + y / 250 + x / 900).astype(np.float32)
-    image = np.repeat(thing[..., None], 3, axis=-1).astype(np.float32)
+    image = np.repeat(0.3 + 0.5 * thing[..., None], 3, axis=-1).astype(np.float32)
     continued = _continue_surfaces(np.where((y < 90) & (x > 30), truth, np.nan), image)
     assert np.quantile(np.abs(continued / truth - 1)[~thing], 0.99) < 0.01
 

@@ -109,3 +109,12 @@ def test_needles_at_any_angle_match_the_twin(length):
     expected = render_reference(gaussians.map(torch.Tensor.double), camera, 0.3, 0)[2]
     assert expected.max() > 0.5
     assert ((render(gaussians, camera, near=0.3).alpha - expected).abs() < 1e-3).float().mean() > 0.999
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cutoff_drops_only_what_is_fainter(seed):
+    gaussians, camera = random_scene(seed, count=16, size=-1.5)
+    lost = []
+    for one in (gaussians.map(lambda tensor, i=i: tensor[i : i + 1]) for i in range(16)):
+        lost.append(render(one, camera, near=0.3).alpha - render(one, camera, near=0.3, cutoff=0.05).alpha)
+    assert torch.stack(lost).min() == 0 and 0.02 < torch.stack(lost).max() < 0.0501

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -12,7 +13,7 @@ from covis.geometry.gaussians import Gaussians
 from covis.geometry.view import View
 from covis.splatting.init.dense import DenseInit
 from covis.splatting.model import GaussianModel
-from covis.splatting.raster.layout import SCREEN_BLUR
+from covis.splatting.raster.layout import MIN_ALPHA
 from covis.splatting.raster.render import Rendering, render
 from covis.splatting.training_data import TrainingData
 
@@ -35,8 +36,8 @@ class Step:
     sh_degree: int
     background: Float[Tensor, "3"] | None
     random: np.random.Generator
-    filter: tuple[float, bool] = SCREEN_BLUR, False
-    """The `blur` and `antialiased` that this step draws with."""
+    drawing: dict[str, Any] = field(default_factory=dict)
+    """Further arguments of `render`, for this step."""
     renderings: Sequence[Rendering] = ()
     """Of the training view, one for each model."""
 
@@ -45,16 +46,8 @@ class Step:
         return self.number / self.total
 
     def render(self, model: GaussianModel, camera: Camera, gains: Float[Tensor, " n"] | None = None) -> Rendering:
-        blur, antialiased = self.filter
-        return render(
-            model.gaussians,
-            camera,
-            background=self.background,
-            sh_degree=self.sh_degree,
-            opacity_gains=gains,
-            blur=blur,
-            antialiased=antialiased,
-        )
+        options: dict[str, Any] = {"background": self.background, "sh_degree": self.sh_degree, **self.drawing}
+        return render(model.gaussians, camera, opacity_gains=gains, **options)
 
 
 Loss = Callable[[Step], Float[Tensor, ""] | float]
@@ -106,8 +99,10 @@ class Recipe:
     small_every: int = 0
     """Afterwards, one step in this many trains at about the smallest size that splats are shown at. Renderers widen
     Gaussians by a fixed part of a pixel, so a splat trained at one size alone is too dense when drawn smaller."""
-    filters: Sequence[tuple[float, bool]] = ((SCREEN_BLUR, False),)
+    filters: Sequence[Mapping[str, Any]] = ({},)
     """The `blur` and `antialiased` of `render`, taken in turn by the steps at the full resolution."""
+    cutoff: float = MIN_ALPHA
+    """`render`'s, until the last tenth of the run."""
     betas: tuple[float, float] = 0.9, 0.999
     """Adam's."""
     ssim_share: float = 0.2

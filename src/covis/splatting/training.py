@@ -21,6 +21,7 @@ from covis.splatting.recipe import PERIOD, Recipe, Step, default_rates
 from covis.splatting.training_data import TrainingData
 
 _SMALL_SIDE = 512
+_EXACT_FROM = 0.9
 
 
 @dataclass
@@ -68,7 +69,9 @@ def train(
         sh_degree = min(int(share / recipe.sh_interval), recipe.sh_degree)
         step = Step(data, number, recipe.steps, index, view, models, sh_degree, background, random)
         if view is full[index]:
-            step.filter = recipe.filters[number % len(recipe.filters)]
+            step.drawing |= recipe.filters[number % len(recipe.filters)]
+        if share <= _EXACT_FROM:
+            step.drawing["cutoff"] = recipe.cutoff
         step.renderings = [
             step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout[share > 0.5], random)) for f in models
         ]

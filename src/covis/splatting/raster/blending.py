@@ -19,6 +19,7 @@ from covis.splatting.raster.layout import (
     BLOCK,
     BLUE,
     DEPTH,
+    EXTENT,
     GREEN,
     MAX_ALPHA,
     MIN_ALPHA,
@@ -94,9 +95,9 @@ def _covered_blocks(screen: Screen, i: int, left: int, top: int) -> int:
     last, centre = first + (BLOCK - 1), screen[i, U] - float32(left)
     high, low = minimum(maximum(screen[i, RIDGE], first), last), minimum(maximum(-screen[i, RIDGE], first), last)
     q_high, q_low = screen[i, Q_Y] * high, screen[i, Q_Y] * low
-    room = screen[i, REACH] - q_high * q_high
+    room = screen[i, EXTENT] - q_high * q_high
     right = screen[i, SHEAR] * high + screen[i, SPREAD] * sqrt(room) + centre
-    start = screen[i, SHEAR] * low - screen[i, SPREAD] * sqrt(screen[i, REACH] - q_low * q_low) + centre
+    start = screen[i, SHEAR] * low - screen[i, SPREAD] * sqrt(screen[i, EXTENT] - q_low * q_low) + centre
     # A row that the ellipse misses gives NaN, which `maximum` turns into 0.
     stop = floor(minimum(maximum(right * (1 / BLOCK) + (1 + (_SLACK - 0.5) / BLOCK), 0), _SIDE))
     start = floor(minimum(maximum(start * (1 / BLOCK) + (0.5 - _SLACK) / BLOCK, 0), _SIDE))

@@ -65,7 +65,7 @@ def draw(
     """
     import gsplat
 
-    camera, near, sh_degree, blur, antialiased = optics
+    camera, near, sh_degree, blur, antialiased, _ = optics
     g, size = gaussians, (camera.width, camera.height)
     turn = np.eye(4)
     turn[:3, :3] = camera.rotation

@@ -23,7 +23,7 @@ from covis.splatting.raster.tables import (
 )
 from covis.splatting.raster.vectors import Vector, add, apply, apply_transposed, cross, dot, mix, scale, times
 
-PackedLens = Float32[np.ndarray, "26"]
+PackedLens = Float32[np.ndarray, "27"]
 _TINY = 1e-30
 
 
@@ -42,6 +42,8 @@ class Lens(NamedTuple):
     blur: float
     antialiased: bool
     bands: int
+    trim: float
+    """What the cutoff takes from each Gaussian's squared radius."""
 
 
 def pack_lens(optics: Optics) -> PackedLens:
@@ -51,16 +53,16 @@ def pack_lens(optics: Optics) -> PackedLens:
     slopes = [(share * side - centre) / focal for side, centre, focal in axes for share in (-0.15, 1.15)]
     frame = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
     rest = float(optics.near), optics.blur, optics.antialiased, (optics.sh_degree + 1) ** 2 - 1
-    return np.array([*camera.rotation.flat, *-camera.position, *slopes, *frame, *rest], np.float32)
+    trim = 2 * np.log(max(optics.cutoff / MIN_ALPHA, 1))
+    return np.array([*camera.rotation.flat, *-camera.position, *slopes, *frame, *rest, trim], np.float32)
 
 
 @inlined
 def _unpack(a: PackedLens) -> Lens:
     rotation = (a[0], a[1], a[2]), (a[3], a[4], a[5]), (a[6], a[7], a[8])
     position, slopes = (a[9], a[10], a[11]), (a[12], a[13], a[14], a[15])
-    return Lens(
-        rotation, position, slopes, a[16], a[17], a[18], a[19], a[20], a[21], a[22], a[23], a[24] > 0, int(a[25])
-    )
+    fx, fy, cx, cy, width, height = a[16], a[17], a[18], a[19], a[20], a[21]
+    return Lens(rotation, position, slopes, fx, fy, cx, cy, width, height, a[22], a[23], a[24] > 0, int(a[25]), a[26])
 
 
 @inlined
@@ -138,14 +140,15 @@ def _project_rows(tables: Tables, gains: Table, lens: Lens, rows: Rows, screen: 
         opacity *= sqrt(bare / blurred)
     reach = 2 * log(maximum(opacity * (1 / MIN_ALPHA), 1))
     u, v = lens.fx * x + lens.cx, lens.fy * y + lens.cy
-    half_width, half_height = sqrt(reach * (xx + lens.blur)), sqrt(reach) / q_y
+    extent = maximum(reach - lens.trim, 0)
+    half_width, half_height = sqrt(extent * (xx + lens.blur)), sqrt(extent) / q_y
     red, green, blue = _colour(sh_dc, sh_rest, rows, lens.bands, direction)
     shear, ridge = xy * q_y * q_y, xy * half_width / (xx + lens.blur)
-    columns = u, v, p_x, p_y, q_y, reach, red, green, blue, z, shear, 1 / p_x, ridge
+    columns = u, v, p_x, p_y, q_y, reach, red, green, blue, z, shear, 1 / p_x, ridge, extent
     store_columns(screen, rows.first, rows.remaining, columns)
 
     (left, wide), (top, tall) = _tiles(u, half_width, lens.width), _tiles(v, half_height, lens.height)
-    drawn = (z > lens.near) & (reach > 0) & (absolute(u + v + blurred + p_y) < np.inf) & (tall > 0)
+    drawn = (z > lens.near) & (extent > 0) & (absolute(u + v + blurred + p_y) < np.inf) & (tall > 0)
     store_column(boxes, rows, LEFT, left)
     store_column(boxes, rows, ACROSS, where(drawn, wide, 0))
     store_column(boxes, rows, TOP, top)

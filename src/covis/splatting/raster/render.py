@@ -13,7 +13,7 @@ from covis.runtime.device import upload
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_RENDER_SIDE, require_at_most
 from covis.splatting.raster import cpu, cuda
-from covis.splatting.raster.layout import SCREEN_BLUR, Optics
+from covis.splatting.raster.layout import MIN_ALPHA, SCREEN_BLUR, Optics
 
 _NEAR_SHARE = 0.05
 _NEAR_SAMPLES = 512  # Enough to estimate a quantile of the distances.
@@ -42,13 +42,16 @@ def render(
     opacity_gains: Float[Tensor, " n"] | None = None,
     blur: float = SCREEN_BLUR,
     antialiased: bool = False,
+    cutoff: float = MIN_ALPHA,
 ) -> Rendering:
     """Draw `gaussians` on black, or on `background`, with gradients to all their tensors.
 
     `sh_degree` is an upper limit. `near` defaults to 5 % of the distance that a tenth of the Gaussians lie within.
     `opacity_gains` multiply the opacities. They and the background get no gradient. `blur` is the variance, in
-    px², that is added to each Gaussian on the screen; if `antialiased`, its opacity falls as its area grows. Gaussians
-    on a CUDA GPU are drawn there if gsplat can run, and all others on the CPU.
+    px², that is added to each Gaussian on the screen; if `antialiased`, its opacity falls as its area grows. To save
+    time, the CPU skips the blocks of pixels in which a Gaussian's alpha stays below `cutoff`.
+
+    Gaussians on a CUDA GPU are drawn there if gsplat can run, and all others on the CPU.
     """
     require_at_most(max(camera.width, camera.height), MAX_RENDER_SIDE, "the longer side of a rendered image")
     on_gpu = gaussians.means.is_cuda and cuda.can_draw(gaussians.means.device)
@@ -59,7 +62,7 @@ def render(
     _check_shapes(gaussians, gains)
     plane = _near_plane(gaussians, camera) if near is None else near
     draw = _draw_on_gpu if on_gpu else _draw_on_cpu
-    optics = Optics(camera, plane, min(sh_degree, gaussians.sh_degree), blur, antialiased)
+    optics = Optics(camera, plane, min(sh_degree, gaussians.sh_degree), blur, antialiased, cutoff)
     return draw(gaussians, gains, optics, background)
 
 

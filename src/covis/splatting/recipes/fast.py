@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from covis.splatting.strategies.size_limit import SizeLimit
 from covis.splatting.training_data import TrainingData
 
 _USUAL_PIXELS = 800 * 600
-_FILTERS = (SCREEN_BLUR, False), (SCREEN_BLUR / 9 + 1 / 12, True), (SCREEN_BLUR, False)
+_FILTERS: list[dict[str, Any]] = [{}, {"blur": SCREEN_BLUR / 9 + 1 / 12, "antialiased": True}, {}]
 """3DGS's own filter, and one like drawing at three times the size and reducing. Under the first alone, Gaussians become
 needles that need its blur to be seen at all."""
 
@@ -44,6 +45,7 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         coarse_share=0.33,
         small_every=4,
         filters=_FILTERS,
+        cutoff=0.016,
         dropout=(0, 0) if "dropout" in without else dropout,
         random_background=True,
         losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.2, 0.1))],
