@@ -56,7 +56,7 @@ def review_of(degrees, confirmed, overlap, left_out=0):
     shares = np.tile(np.arange(100) / 100, (4, 1))
     levels = (Support.ONE_PHOTO + (shares < overlap).astype(int) + (shares < confirmed)).astype(np.uint8)
     capture = Capture(cameras, np.full(len(cameras), 3.6), np.array([0.0, 1, 0]))
-    return Review(list(map(covis.View, frames, cameras)), capture, [levels] * len(cameras), left_out)
+    return Review(list(map(covis.View, frames, cameras)), capture, [levels] * len(cameras), left_out, Coverage([], []))
 
 
 def test_the_verdict_and_the_advice_follow_the_gaps_and_the_depth():
@@ -68,7 +68,8 @@ def test_the_verdict_and_the_advice_follow_the_gaps_and_the_depth():
     assert np.allclose(first.place, circling(30).position) and "40 % of it is in no other photo" in second.text
     assert review_of([0, 10, 20], 0.06, 0.9).verdict[0] == review_of([0, 70, 140], 0.3, 0.9).verdict[0] == "weak"
     assert "3 of the 6 photos" in review_of([0, 10, 20], 0.8, 0.9, left_out=3).line
-    assert "to lost.jpg" in advise(close, ["lost.jpg"])[0].text
+    assert "almost one place" in review_of([0, 0.5, 1], 0.8, 0.9).line
+    assert "include lost.jpg" in advise(close, ["lost.jpg"])[0].text
     assert "between 00.jpg and 29.jpg" in advise(review_of(range(0, 300, 10), 0.8, 0.9), [])[0].text
 
 

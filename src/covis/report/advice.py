@@ -13,7 +13,6 @@ from covis.report.review import Review
 from covis.runtime.errors import listed
 
 _BEST_STEP = 15.0  # Degrees between photos at which the stereo still confirms most of what they share.
-_LEAST_STEP = 2.0  # Photos that are closer than this give little depth.
 _ALONE = 0.25  # A photo with so much that no other shows needs a partner.
 _UNMATCHED = 0.4  # So much that is shared but unconfirmed points to the surfaces themselves.
 _MOST_GAPS, _MOST_PARTNERS = 4, 2
@@ -27,11 +26,18 @@ class Advice:
     """Where to stand."""
 
 
-def advise(review: Review, unplaced: Sequence[str]) -> list[Advice]:
-    """The most useful first. `unplaced` names the photos for which there is no camera."""
+def advise(review: Review, unplaced: Sequence[str], were_given: bool = False) -> list[Advice]:
+    """The most useful first.
+
+    Args:
+        review: Of the run.
+        unplaced: The names of the photos that have no camera that fits.
+        were_given: Whether the cameras came with the photos.
+    """
     found = [*_for_gaps(review), *_for_lone_parts(review)]
     if unplaced:
-        way = "Photograph the way from the others to {}, so that most of each photo is also in the next."
+        way = "To include {}, add photos that lead there from the others, each overlapping most of the last."
+        way = "Correct the cameras of {}, or give the photos without any cameras." if were_given else way
         found.insert(0, Advice(way.format(listed(unplaced, 3))))
     if np.mean(review.overlap - review.confirmed) > _UNMATCHED:
         causes = "Plain, shiny, thin and moving things do that, and so does a change of light"
@@ -48,7 +54,7 @@ def _for_gaps(review: Review) -> Iterator[Advice]:
         photos = "a photo" if count == 1 else f"{count} photos"
         where = f"between {names[link.first]} and {names[link.second]}, which are {link.degrees:.0f}° apart"
         yield Advice(f"Take {photos} {where}.", place if capture.motion == "orbit" else halfway.position)
-    if np.degrees(np.linalg.norm(np.ptp(capture.positions, axis=0)) / capture.distance) < _LEAST_STEP:
+    if review.is_from_one_place:
         where, place = _beside(review, capture.middle)
         yield Advice(f"The photos were taken from almost one place. Take more, well {where}.", place)
 

@@ -15,7 +15,7 @@ from covis.report.review import Review
 
 _SIDE, _MARGIN = 360, 36  # At this size the lettering can be read on a phone.
 _GROUND = 48, 52, 58
-_POINTS = 30_000
+_POINTS, _DOT = 40_000, 2
 _REACH = 1.5  # Points further away, in distances to the subject, do not widen the plan.
 _LETTER, _LINE, _MARK = 6.6, 13, 20  # Sizes of a letter, a line of text and a marker.
 _LONGEST_NAME = 18
@@ -28,6 +28,8 @@ def plan(gaussians: Gaussians, review: Review, advice: Sequence[Advice]) -> dict
     right, down, forward = capture.level_axes
     flat = np.array([right, -forward]).T
     some = gaussians.map(lambda tensor: tensor[:: len(gaussians) // _POINTS + 1])
+    support = review.coverage.at(some.means.numpy())
+    some = some.map(lambda tensor: tensor[support == support.max()])  # A guessed sky would cover the rest.
     points, colours = some.means.numpy(), (255 * (0.5 + SH_DC * some.sh_dc)).clamp(0, 255).byte().numpy()
     stands = {number: each.place for number, each in enumerate(advice, 1) if each.place is not None}
     around = np.quantile(points @ flat, [0.1, 0.9], axis=0)
@@ -39,9 +41,10 @@ def plan(gaussians: Gaussians, review: Review, advice: Sequence[Advice]) -> dict
     def on_plan(places: np.ndarray) -> np.ndarray:
         return (places @ flat - middle) * zoom + _SIDE / 2
 
-    picture, order = np.full((_SIDE, _SIDE, 3), _GROUND, np.uint8), np.argsort(-points @ down)
-    order = order[inside(on_plan(points[order]), _SIDE, _SIDE)]
-    picture[tuple(on_plan(points[order]).astype(int).T[::-1])] = colours[order]
+    cells, order = _SIDE // _DOT, np.argsort(-points @ down)
+    picture, dots = np.full((cells, cells, 3), _GROUND, np.uint8), on_plan(points[order]) / _DOT
+    shown = inside(dots, cells, cells)
+    picture[tuple(dots[shown].astype(int).T[::-1])] = colours[order][shown]
 
     eyes, sights = on_plan(capture.positions), capture.forwards @ flat
     taken = [(eye, float(_LINE)) for eye in eyes]
@@ -52,11 +55,13 @@ def plan(gaussians: Gaussians, review: Review, advice: Sequence[Advice]) -> dict
         name = review.names[index]
         name = name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
         if (place := _free_place(eyes[index], _LETTER * len(name), taken, -sights[index])) is not None:
-            labels.append((name, eyes[index].round(1), place.round(1)))
+            half = np.array([_LETTER * len(name), _LINE]) / 2
+            leader = eyes[index], eyes[index].clip(place - half, place + half)
+            labels.append((name, place.round(1), np.round(leader, 1).ravel().tolist()))
     turns = np.degrees(np.arctan2(sights[:, 1], sights[:, 0])).round(1)
     return {
         "side": _SIDE,
-        "picture": data_url(cv2.resize(picture, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)),
+        "picture": data_url(cv2.resize(picture, None, fx=2 * _DOT, fy=2 * _DOT, interpolation=cv2.INTER_NEAREST)),
         "cameras": list(zip(review.names, eyes.round(1), turns, strict=True)),
         "labels": labels,
         "marks": {number: place.round(1) for number, place in marks.items() if place is not None},

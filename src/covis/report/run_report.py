@@ -55,7 +55,7 @@ def write_run_report(
         left_out: The photos that were not used, each with its reason.
         weights: Of the training views' pixels, if they were weighed.
     """
-    advice, (start, result) = advise(review, metrics["unplaced"]), splats
+    advice, (start, result) = advise(review, metrics["unplaced"], metrics["cameras"] == "given"), splats
     camera, neighbours = _new_viewpoint(review)
     before, after = render(start, camera), render(result, camera)
     write_page(

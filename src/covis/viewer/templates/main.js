@@ -13,6 +13,11 @@ function report(message) {
   element("message").hidden = !message;
 }
 
+// It stays until the view is moved.
+function say(note) {
+  Object.assign(element("note"), { textContent: note, hidden: false });
+}
+
 function update() {
   const shown = inWindow(view), box = scene.crop && cropBox(scene), index = current();
   renderer.show(shown, { paintsSupport: isOn("covisibility"), hidesGuesses: isOn("guesses"), box });
@@ -37,7 +42,7 @@ function showPhoto(index, { corner, size }) {
   element("comparison").hidden = index === null;
   if (index === null) return;
   if (frame.firstChild?.getAttribute("src") !== `photo/${index}`) {
-    const onerror = () => element("note").textContent = `The photo ${nameOf(index)} cannot be read.`;
+    const onerror = () => say(`The photo ${nameOf(index)} cannot be read.`);
     frame.replaceChildren(Object.assign(new Image(), { src: `photo/${index}`, alt: "", onerror }));
   }
   const [left, top, width, height] = [...corner, ...step(size, corner, -2)].map(pixels => `${pixels}px`);
@@ -54,7 +59,7 @@ function halt(...switches) {
 function move(next) {
   halt("play", "compare");
   [view, isUntouched] = [next, false];
-  element("hint").hidden = true;
+  element("hint").hidden = element("note").hidden = true;
   update();
 }
 
@@ -148,9 +153,10 @@ function present(next, blocks) {
   [scene, navigation] = [next, new Navigation(next)];
   document.title = document.querySelector("h1").textContent = scene.title;
   renderer.load(scene, blocks);
-  if (!last) {
-    element("photo").append(Object.assign(new Option(), { hidden: true }), ...scene.cameras.map((_, i) => new Option(nameOf(i))));
-    listen();
+  if (!last) listen();
+  if (String(last?.names) !== String(scene.names)) {  // A run may drop views after it has shown them.
+    element("photo").replaceChildren(Object.assign(new Option(), { hidden: true }), ...scene.cameras.map((_, i) => new Option(nameOf(i))));
+    element("photo-frame").replaceChildren();
   }
   const offered = {
     compass: scene.names.length, cameras: scene.names.length, compare: scene.photos.length,
@@ -169,7 +175,7 @@ try {
   report("Loading…");
   for await (const { scene: next, blocks, note } of IS_SERVED ? served() : embedded(report)) {
     if (next) present(next, blocks);
-    element("note").textContent = note;
+    say(note);
     report(scene ? "" : note);
   }
 } catch (error) {
