@@ -5,7 +5,7 @@ camera. The options draw in Chromium, which needs the dev extra:
 
 --browser      photographs our own page.
 --readers DIR  has Spark and PlayCanvas draw each format. In DIR, run npm install three @sparkjsdev/spark playcanvas.
---large N      loads a page with N copies of Gaussians, and times the longest pause of the page while it turns.
+--large N      loads a page with N Gaussians, copied from the run's, and times the longest pause of the page while it turns.
 """
 
 import os
@@ -121,6 +121,7 @@ def large_page(folder: Path, gaussians: covis.Gaussians, count: int, camera: cov
         shown.keyboard.press("ArrowLeft")
         shown.wait_for_selector("canvas[aria-busy=false]")
         print(f"longest pause while it sorts and draws: {shown.evaluate('longest'):.0f} ms")
+        print(f"mean level of the picture: {np.mean(Image.open(io.BytesIO(shown.screenshot()))):.0f}")
 
 
 def main(run: tyro.conf.Positional[Path], browser: bool = False, readers: Path | None = None, large: int = 0) -> None:

@@ -9,6 +9,9 @@ void main() {
   result = vec4(colour * alpha, alpha);
 }`;
 const MOST_PIXELS = 2560 * 1440, RESTORE_SECONDS = 2;
+// With no GPU, the browser stops the page until a frame on the canvas is done. So slow frames are drawn aside, and
+// copied there when they are. The first is taken to be slow if it has many Gaussians.
+const SLOW_SECONDS = 0.1, MANY = 250000;
 
 class Renderer {
   // `report` is given a message when there is no picture, and an empty one when there is again.
@@ -42,7 +45,7 @@ class Renderer {
   }
 
   restore() {
-    this.program = this.uploaded = this.fence = null;
+    this.program = this.uploaded = this.fence = this.aside = null;
     this.report("");
     this.redraw();
   }
@@ -95,14 +98,34 @@ class Renderer {
     if (this.fence && gl.getSyncParameter(this.fence, gl.SYNC_STATUS) === gl.SIGNALED) {
       gl.deleteSync(this.fence);
       this.fence = null;
+      const wasAside = this.isSlow;
+      this.isSlow = performance.now() - this.began > 1000 * SLOW_SECONDS;
+      if (wasAside) return this.copyToCanvas();
     }
     if (!this.fence && this.isStale) {
-      this.isStale = false;
+      [this.isStale, this.began] = [false, performance.now()];
+      this.isSlow ??= this.order.length > MANY;
       this.draw();
       this.fence = gl.fenceSync(gl.SYNC_GPU_COMMANDS_COMPLETE, 0);
+      gl.flush();
     }
     if (this.fence) this.frame = requestAnimationFrame(() => this.tick());
     else this.canvas.ariaBusy = Boolean(this.sorting);
+  }
+
+  copyToCanvas() {
+    const gl = this.gl, whole = [0, 0, this.canvas.width, this.canvas.height];
+    gl.bindFramebuffer(gl.DRAW_FRAMEBUFFER, null);
+    gl.blitFramebuffer(...whole, ...whole, gl.COLOR_BUFFER_BIT, gl.NEAREST);
+    this.frame = requestAnimationFrame(() => this.tick());
+  }
+
+  drawAside(size) {
+    const gl = this.gl, { frame, pixels } = this.aside ??= { frame: gl.createFramebuffer(), pixels: gl.createRenderbuffer() };
+    gl.bindRenderbuffer(gl.RENDERBUFFER, pixels);
+    gl.renderbufferStorage(gl.RENDERBUFFER, gl.RGB8, ...size);
+    gl.bindFramebuffer(gl.FRAMEBUFFER, frame);
+    gl.framebufferRenderbuffer(gl.FRAMEBUFFER, gl.COLOR_ATTACHMENT0, gl.RENDERBUFFER, pixels);
   }
 
   draw() {
@@ -110,6 +133,7 @@ class Renderer {
     const ratio = Math.min(devicePixelRatio, 2, Math.sqrt(MOST_PIXELS / (view.size[0] * view.size[1])));
     const size = view.size.map(side => Math.max(Math.round(side * ratio), 1));
     if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
+    if (this.isSlow) this.drawAside(size);
     gl.viewport(0, 0, ...size);
     gl.clear(gl.COLOR_BUFFER_BIT);
     if (!this.order.length) return;
