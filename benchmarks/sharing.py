@@ -5,7 +5,7 @@ camera. The options draw in Chromium, which needs the dev extra:
 
 --browser      photographs our own page.
 --readers DIR  has Spark and PlayCanvas draw each format. In DIR, run npm install three @sparkjsdev/spark playcanvas.
---large N      loads a page with N Gaussians, copied from the run's, and times the longest pause of the page while it turns.
+--large N      loads a page with N Gaussians, copied from the run's, and times its longest pause while it turns.
 """
 
 import os

@@ -28,6 +28,7 @@ def files(folder):
 def test_a_run_and_its_exports_draw_as_they_did():
     run, stored = open_scene(Path("run")), np.array(Image.open("run/test/view00.png"))
     assert list(run.cameras) == list(run.covisibility) == ["view01.png", "view03.png", "view04.png"]
+    assert 0 < covis.export("run", "seen.html", hide_guesses=True).gaussians <= len(run.gaussians)
     camera = covis.render_path("run", "drawn", cameras="run").cameras[0]
     assert decibels(np.array(Image.open("drawn/view00.png")), stored) > 55
     for name, least in (("a.compressed.ply", 40), ("a.spz", 40), ("a.splat", 28)):
