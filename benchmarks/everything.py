@@ -68,6 +68,8 @@ def ratios(data: Path, work: Path, before: Path | None = None, only: tuple[str, 
                 folders = {"NUMBA_CACHE_DIR": str(work / version / "kernels")}
                 cache = ("--cache", work / version / "cache") if name == "worlds" else ()
                 costs.append(command(*words, *cache, "--out", work / version / name, **paths, **folders))
+                if name == "demo":  # Camera recovery has kernels too.
+                    command(*jobs["phone"], "--steps", 0, "--out", work / version / "warm", **paths, **folders)
             now, then = costs[0], costs[-1]
             alone = f"{2 - now.cpu / now.wall:.0%}"
             yield name, f"{now.wall:.1f}", f"{now.gib:.2f}", alone, f"{then.wall:.1f}", f"{then.wall / now.wall:.1f}"

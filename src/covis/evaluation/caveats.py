@@ -71,7 +71,7 @@ def _motion(methods: list[MethodScore], real: MethodScore | None) -> Iterator[st
     if real and real.motion is not None and not most / _MOTION_RATIO <= real.motion <= least * _MOTION_RATIO:
         yield (
             f"The real footage moves {real.motion:.1f} px a pair, against {least:.1f} to {most:.1f} px for the "
-            "methods, so it is only a rough floor."
+            "methods, so it is only a rough guide to the best score."
         )
 
 

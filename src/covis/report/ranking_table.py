@@ -43,7 +43,7 @@ def score_title(header: Header) -> str:
 
 
 def method_label(method: MethodScore, result: CompareResult) -> str:
-    return printable(method.name) + (" (floor)" if method is result.real else "")
+    return printable(method.name) + (" (real footage)" if method is result.real else "")
 
 
 def ranking_table(result: CompareResult) -> Table:
