@@ -114,7 +114,7 @@ def test_the_view_stays_oriented(browser, shown, size):
     else:
         page.mouse.move(x, y)
         page.mouse.wheel(0, PIXEL_RATIO * 1000 * np.log(1.5))
-    page.wait_for_function("document.querySelector('select').selectedIndex === 0")
+    page.wait_for_function("() => document.querySelector('select').selectedIndex === 0")
     assert likeness(tab, shown.gaussians, backed(shown, 1, 1.5)) > 25
     tab.press("Next view")
     if tab.is_touch:
@@ -145,7 +145,7 @@ def test_cameras_covisibility_guesses_photo_path_and_crop(browser, shown, size, 
     tab.press("Cameras")
 
     tab.press("Compare")
-    page.wait_for_function("document.images[0]?.naturalWidth")
+    page.wait_for_function("() => document.images[0]?.naturalWidth")
     tab.drag((size[0] / 2, 300), (0.75 * size[0], 300))
     both, drawn = tab.picture("canvas, img"), picture(shown.gaussians, filling(shown.cameras[2], size))
     split = round(0.75 * drawn.shape[1])

@@ -112,7 +112,8 @@ def test_a_depth_model_fills_only_what_stereo_left(training_data):
             return torch.from_numpy(np.nan_to_num(training_data.depths[0].depth, nan=7.0) * 3 + 1)
 
     measured, filled = training_data.depths[0].depth, complete_depths(replace(training_data, depth_model=Ramp()))[0]
-    np.testing.assert_allclose(filled, np.nan_to_num(measured, nan=7.0), rtol=1e-3)
+    assert np.array_equal(filled[np.isfinite(measured)], measured[np.isfinite(measured)])
+    assert np.isclose(filled[np.isnan(measured)], 7, rtol=1e-3).mean() > 0.95  # Other views lend a few.
 
 
 def test_each_part_of_the_comap_start_adds_points(training_data):
