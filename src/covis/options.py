@@ -171,7 +171,7 @@ class SplatOptions(_Serving, _Posed, _Writing, _Computing):
     views: int | None = None
     """Apply the benchmark split: train on this many views, and evaluate on every eighth image."""
     recipe: RecipeSource = "fast"
-    """The training method: fast, or one of comapgs, corgs, fsgs and 3dgs, which take thirty to sixty times as long.
+    """The training method: fast, or one of comapgs, corgs, fsgs and 3dgs, which take many times as long.
     In Python also a covis.Recipe, or a function from the covis.TrainingData to one."""
     host: Literal["corgs", "fsgs"] | None = None
     """The method that comapgs extends; corgs by default."""
