@@ -173,7 +173,7 @@ def splat(options: SplatOptions) -> SplatResult:
             seed=o.seed,
             size=max(max(camera.width, camera.height) for camera in data.cameras),
             device=str(trainer),
-            steps=chosen.steps,
+            steps=len(state.losses),
             gaussians=len(saved),
             seconds=seconds,
             covisibility=data.scene_score,
