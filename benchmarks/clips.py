@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
-from spoiling import SIZE, blur, row
+from spoiling import blur, row
 
 import covis
 from covis.evaluation.following import follow
@@ -30,10 +30,6 @@ def _name(path: Path) -> str:
 def _frames(path: Path, count: int | None = None) -> list[np.ndarray]:
     scene = covis.load_scene(path, own_cameras=False)
     return [to_bytes(frame.image) for frame in scene.read(range(min(count or len(scene), len(scene))))]
-
-
-def _working(image: np.ndarray) -> np.ndarray:
-    return to_bytes(covis.as_frame("", image).scaled(SIZE / min(image.shape[:2])).image)
 
 
 def _save(path: Path, frames: Sequence[np.ndarray]) -> None:
@@ -67,7 +63,7 @@ def rates(data: Path) -> None:
     others = f"{wan}/chinese_temple", "generated/wan/finetuned/basketball", f"{worlds}/mirage/00011843"
     for name in (*tuned, *others):
         frames = _frames(data / f"{name}.mp4", 160)
-        cases = frames, frames[::2], frames[::4], [blur(_working(frame)) for frame in frames]
+        cases = frames, frames[::2], frames[::4], list(map(blur, frames))
         whole, *changed = (covis.score(case, pairs="motion").sequences[0].score for case in cases)
         row(name + "*" * (name in others), figure(whole), *(f"{score / whole - 1:+.0%}" for score in changed))
 

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +20,6 @@ from spoiling import SIZE, blur, darken, deform, paste, real_pairs, row, square
 import covis
 from covis.consistency.results import PairScore
 from covis.data.loading import find_scenes
-from covis.geometry.frame import to_bytes
-from covis.stereo.interface import posed_depths
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -75,10 +72,6 @@ def tampering(data: Path) -> None:
             f"{fmean(values(name)) / fmean(values('real')) - 1:+.1%}",
             f"{unmatched(scores[name])} unmatched",
         )
-    scenes = np.array([scene for scene, _, _ in pairs])
-    for scene in dict.fromkeys(scenes):
-        real, blurred = (np.mean(values(name), where=scenes == scene) for name in ("real", "blurred"))
-        row(f"change of the mean, blurred, {scene}", f"{blurred / real - 1:+.0%}")
 
 
 def failures(data: Path) -> None:
@@ -109,41 +102,28 @@ def ranking(data: Path) -> None:
         row(folder.relative_to(data), f"{score:.4f}", f"{matched:.4f}", unmatched(pairs), f"{motion:.1f}")
 
 
-def _descended(first: np.ndarray, spoilt: np.ndarray, **known: Any) -> np.ndarray:
-    """After forty Adam steps on the pixels of the spoilt frame."""
-    fixed, image = (torch.from_numpy(each).movedim(-1, 0) / 255 for each in (first, spoilt))
-    module, optimiser = covis.Consistency(), torch.optim.Adam([image.requires_grad_()], 0.01)
-    for _ in range(40):
-        optimiser.zero_grad()
-        module(torch.stack([fixed, image.clamp(0, 1)])[None], **known).loss.backward()
-        optimiser.step()
-    return to_bytes(image)
-
-
-def repair(data: Path) -> None:
-    """With one pair from each of three scenes. The depths are the stereo's, from the true frames."""
-    random = np.random.default_rng(0)
-    row("scene", "spoilt by", "PSNR before", "after", "RMS error undone", "in the patch", "score before", "after")
-    foreign = square(next(covis.load_scene(data / "scenes/bonsai").read()))
-    for name in ("fern", "horns", "fortress"):
-        scene = covis.load_scene(data / "scenes" / name).select((8, 9))
-        (first, second), cameras = map(square, scene.read()), [c.square().resized(SIZE, SIZE) for c in scene.cameras]
-        views = [covis.View(covis.as_frame("", image), c) for image, c in zip((first, second), cameras, strict=True)]
-        depths = torch.from_numpy(np.array([[found.depth for found in posed_depths(covis.BuiltinStereo(), views)]]))
-        (patched, patch), deformed = paste(second, foreign, random), deform(second, random)
-        cases = {
-            "a patch": (patched, {}),
-            "2 px": (deformed, {}),
-            "2 px, with cameras": (deformed, {"cameras": [cameras]}),
-            "2 px, with cameras and depths": (deformed, {"cameras": [cameras], "depths": depths}),
-        }
-        for case, (spoilt, known) in cases.items():
-            mended = _descended(first, spoilt, **known)
-            before, after = (np.square((each - second.astype(float)) / 255).mean(2) for each in (spoilt, mended))
-            psnrs = (f"{-10 * np.log10(each.mean()):.1f}" for each in (before, after))
-            whole, inside = (f"{1 - np.sqrt(after[part].mean() / before[part].mean()):.0%}" for part in (..., patch))
-            scores = (f"{score((first, each)).counted_score:.3f}" for each in (spoilt, mended))
-            row(name, case, *psnrs, whole, inside if spoilt is patched else "", *scores)
+def repair(data: Path, *, tuning: bool = False) -> None:
+    """Forty Adam steps on the pixels of the spoilt frame, in one pair from each of five scenes."""
+    random, module, pairs = np.random.default_rng(0), covis.Consistency(), list(real_pairs(data, tuning=tuning))
+    row("scene", "spoilt by", "PSNR before", "after", "share of the RMS error undone", "in the patch")
+    for index, (scene, first, second) in list(enumerate(pairs))[8::24]:
+        patched, patch = paste(second, pairs[index - 40][1], random)
+        for name, spoilt in (("a patch", patched), ("2 px", deform(second, random))):
+            fixed, true, start = (torch.from_numpy(image).movedim(-1, 0) / 255 for image in (first, second, spoilt))
+            image = start.clone().requires_grad_()
+            optimiser = torch.optim.Adam([image], 0.01)
+            for _ in range(40):
+                optimiser.zero_grad()
+                module(torch.stack([fixed, image.clamp(0, 1)])[None]).loss.backward()
+                optimiser.step()
+            before, after = ((each.detach().clamp(0, 1) - true).square().mean(0).numpy() for each in (start, image))
+            undone = (f"{1 - np.sqrt(after[part].mean() / before[part].mean()):.0%}" for part in (..., patch))
+            row(
+                scene,
+                name,
+                *(f"{-10 * np.log10(each.mean()):.1f}" for each in (before, after)),
+                *list(undone)[: 1 + (spoilt is patched)],
+            )
 
 
 def speed(data: Path) -> None:

@@ -15,9 +15,7 @@ from test_score import tampered, unrelated
 import covis
 from covis.consistency import sequence as scoring
 from covis.consistency import spacing
-from covis.consistency.collapses import collapsed_shares
 from covis.consistency.motion import Motion
-from covis.consistency.softening import softened
 from covis.consistency.three_views import misses
 from covis.geometry.camera import pixel_centres
 from covis.geometry.sampling import sample
@@ -80,37 +78,9 @@ def test_no_pair_spans_a_cut_or_a_blank_and_both_count_by_length():
     found = spacing.spans(motion_of(frames))
     assert [(s.first, s.second, s.kind) for s in found if s.kind != "followed"] == [(12, 13, "lost"), (24, 32, "blank")]
     assert all(s.second <= 12 or 13 <= s.first < s.second <= 24 for s in found if s.kind == "followed")
-    result = score(frames)
-    assert [pair.collapsed > 0.5 for pair in result.pairs if pair.score] == [False, False, True]
-    failed = 8 / 32 + 1 / 16 + 11 / 32  # The blank, the cut, and the other scene beyond it.
-    assert result.score == pytest.approx(failed / (failed + 12 / 32), abs=0.02)
+    failed = 8 / 32 + 1 / 16
+    assert score(frames).score == pytest.approx(failed / (failed + 23 / 32), abs=0.02)
     assert score(frames[-8:]).score == 1
-
-
-def test_a_collapse_lasts_until_the_scene_is_back():
-    def shares(scores):
-        stretches = [(0, 9), (10, 19), (20, 29), (30, 39)]
-        return list(collapsed_shares(stretches, [9, 19], lambda *frames: scores.get(frames)).values())
-
-    assert shares({}) == [0, 1, 1, 1]
-    assert shares({(9, 20): 0.05}) == shares({(9, 29): 0.05}) == [0, 1, 0, 0]
-    assert shares({(9, 10): 0.25, (19, 20): 0.05}) == pytest.approx([0, 0.2, 0.2, 0.2])
-    flash = [*glide()[:12], 0 * glide()[0], *glide()[13:]]
-    assert score(flash).score == pytest.approx(2 / 24, abs=0.03)
-
-
-def test_the_tracks_span_the_same_distance_at_any_frame_rate():
-    for stride in (1, 4):
-        found = spacing.spans(motion_of(glide()[::stride]))
-        assert [stride * (span.frames[-1] - span.frames[0]) for span in found] == pytest.approx([18] * 3, abs=3)
-
-
-@pytest.mark.parametrize("sigma", [0.5, 1, 1.5])
-def test_a_blurred_frame_is_softened_into_what_its_original_is(sigma):
-    image = skimage.data.coffee()[::2, ::2]
-    blurred = cv2.GaussianBlur(image / np.float32(255), (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
-    sharp, soft = (softened(covis.as_frame("", each)).image for each in (image, blurred))
-    assert (sharp - soft).abs().mean() < 0.5 / 255
 
 
 def test_shaking_is_not_travel_and_moving_less_gains_nothing():
@@ -135,7 +105,7 @@ def test_a_still_background_does_not_make_a_pair_static():
 
 def test_three_views_catch_change_along_the_epipolar_lines():
     rigid, wobbly = score(glide(), size=144), score(wobbling(glide()), size=144)
-    assert max(pair.track_error for pair in rigid.pairs) < 0.02
+    assert max(pair.track_error for pair in rigid.pairs) < 0.005
     assert wobbly.score > 5 * rigid.score and wobbly.score > 3 * max(pair.score for pair in wobbly.pairs)
 
 

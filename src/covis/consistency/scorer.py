@@ -8,22 +8,18 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from covis.consistency.aligners.interface import Aligned, Encoded
-from covis.consistency.aligners.rigid import RigidAligner
 from covis.consistency.background import without_background
 from covis.consistency.filters import Planes
 from covis.consistency.method import VERSIONS, Method
 from covis.consistency.observation import Observation
 from covis.consistency.point_render import Raster
 from covis.consistency.results import ErrorMap, Header
-from covis.consistency.softening import softened
 from covis.networks.detector import SubjectDetector
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MIN_SCORE_SIZE, require_at_least
-from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import Status
 
 _CHANGED = 0.01  # A still pair that scores more, as real footage does at the pairing distance, has changed.
-_DOUBTFUL = 0.2  # A pair that scores more may have matched only because soft pictures match by luck.
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,6 @@ class Comparison:
     measures: list[Planes]
     """The distance's values in each direction, not masked."""
     parallax: float | None = None
-    displacement: float | None = None
 
 
 class Scorer(nn.Module):
@@ -95,9 +90,7 @@ class Scorer(nn.Module):
     def encode(self, observation: Observation) -> Encoded:
         """For an observation that has been fitted."""
         frame = replace(observation.frame, pixels=observation.frame.image.to(self.device))
-        seen = softened(frame) if self.distance.is_rigid_error else frame
-        encoded = self.aligner.encode(replace(observation, frame=seen), self.features(seen))
-        return replace(encoded, observation=replace(observation, frame=frame))
+        return self.aligner.encode(replace(observation, frame=frame), self.features(frame))
 
     def compare(self, first: Encoded, second: Encoded) -> Comparison:
         alignment = self.aligner.align(first, second)
@@ -112,13 +105,9 @@ class Scorer(nn.Module):
             for values, a in zip(measures, directions, strict=True)
         ]
         score = self.distance.finish(torch.stack(means)).mean()
-        if self.distance.is_rigid_error and score.item() > _DOUBTFUL and not _match_when_sharp(first, second):
-            return Comparison("unmatched", None, 0.0, None, directions, measures)
         changed = alignment.status == "static" and self.distance.is_rigid_error and score.item() > _CHANGED
         status, overlap = "ok" if changed else alignment.status, fmean(a.overlap for a in directions)
-        return Comparison(
-            status, score, overlap, alignment.motion, directions, measures, alignment.parallax, alignment.displacement
-        )
+        return Comparison(status, score, overlap, alignment.motion, directions, measures, alignment.parallax)
 
     def errors(self, found: Comparison) -> list[Float[Tensor, "height width"]]:
         """For each direction: 0 is good, 1 is bad, and what was not compared is 0."""
@@ -131,11 +120,3 @@ class Scorer(nn.Module):
         """The errors as arrays, with what was compared. Empty if the pair is unmatched."""
         errors = zip(self.errors(found), found.directions, strict=True) if found.score is not None else ()
         return tuple(ErrorMap(error.detach().cpu().numpy(), aligned.mask.cpu().numpy()) for error, aligned in errors)
-
-
-def _match_when_sharp(first: Encoded, second: Encoded) -> bool:
-    aligner = RigidAligner(BuiltinStereo())
-    return (
-        aligner.align(*(aligner.encode(each.observation, each.features) for each in (first, second))).status
-        != "unmatched"
-    )

@@ -1,6 +1,5 @@
 """Scoring a scene's frames. Each is encoded once, and dropped when its pairs are done."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from threading import Lock
@@ -8,23 +7,19 @@ from threading import Lock
 import numpy as np
 
 from covis.consistency.aligners.interface import Encoded
-from covis.consistency.collapses import collapsed_shares, replaced_share
 from covis.consistency.motion import UNIT_SIDE, Motion
 from covis.consistency.observation import Observation
 from covis.consistency.pairing import Pairing, find_outliers
 from covis.consistency.results import PairScore, Revisit, SequenceScore, Summary
 from covis.consistency.revisits import colour_drift, find_returns
 from covis.consistency.scorer import Scorer
-from covis.consistency.softening import softened
-from covis.consistency.spacing import Span, scale_for, spans, stretch_of
+from covis.consistency.spacing import Span, scale_for, spans
 from covis.consistency.three_views import track_error
 from covis.data.scene import Scene
 from covis.geometry.frame import Frame
-from covis.matching.prepared import PreparedFrame
 from covis.runtime.device import WORKERS, threaded_map, workers_for
 from covis.runtime.errors import CovisError
 from covis.runtime.progress import track
-from covis.stereo.builtin import BuiltinStereo
 
 Scored = tuple[PairScore, tuple[Frame, Frame]]
 """A pair with its maps, and its frames at the working size."""
@@ -46,11 +41,6 @@ class _Pending:
             if isinstance(self._state, Observation):
                 self._state = self._scorer.encode(self._state)
             return self._state
-
-    def prepared(self) -> PreparedFrame:
-        """As the `rigid` stereo sees it. A frame that is only tracked needs no network."""
-        state = self._state
-        return state.geometry if isinstance(state, Encoded) else BuiltinStereo().encode(softened(self.frame))
 
 
 def score_scene(
@@ -87,8 +77,7 @@ def score_scene(
         clip = _TrackedClip(scorer, scene, label)
         require_pairs(scene, pairing, len(clip.motion) - 1)
         gather(clip.pairs(), len(clip.spans))
-        pairs.sort(key=lambda pair: (pair.first, pair.second))
-        names, travel, revisits = scene.labels[: len(clip.motion)], clip.travel, clip.revisits()
+        names, travel, revisits = scene.labels[: len(clip.motion)], clip.travel(pairs), clip.revisits()
     else:
         pending = (_Pending(scorer, scorer.fit(observation)) for observation in observations(scene))
         scored = threaded_map(lambda pair: _compare(scorer, *pair), pairing(pending), _workers(scorer))
@@ -139,19 +128,15 @@ class _TrackedClip:
 
     def __init__(self, scorer: Scorer, scene: Scene, label: str) -> None:
         assert scorer.size
-        self._scorer, self._size, self._wide = scorer, scorer.size, 0.0
+        self._scorer, self._size = scorer, scorer.size
         held: dict[int, Observation] = {}
 
-        def resized(full: Observation) -> tuple[Observation, Frame]:
-            observation = full.resized(self._size)
-            return observation, (observation if self._size == UNIT_SIDE else full.resized(UNIT_SIDE)).frame
-
         def frames() -> Iterator[Frame]:
-            ready = threaded_map(resized, observations(scene), 2)
-            for index, (observation, unit) in enumerate(track(ready, f"Tracking {label}", len(scene))):
+            for index, full in enumerate(track(observations(scene), f"Tracking {label}", len(scene))):
+                observation = full.resized(self._size)
                 if observation.frame.pixels.nbytes * len(scene) <= _HELD_BYTES:
                     held[index] = observation
-                yield unit
+                yield observation.frame if self._size == UNIT_SIDE else full.resized(UNIT_SIDE).frame
 
         self.motion = Motion.of(frames())
         self.spans, self._returns = (
@@ -159,32 +144,18 @@ class _TrackedClip:
         )
         wanted = {index for span in self.spans for index in span.frames}
         wanted |= {index for each in self._returns for index in (each.first, each.second)}
-        stretches = {stretch_of(self.motion, span.first) for span in self.spans if span.kind == "followed"}
-        self._stretches = sorted(stretches)
-        wanted |= {index for stretch in stretches for index in stretch} if len(stretches) > 1 else set()
         missing = sorted(wanted - held.keys())
         held |= {i: each.resized(self._size) for i, each in zip(missing, observations(scene, missing), strict=True)}
         self._frames = {index: _Pending(scorer, scorer.fit(held[index])) for index in wanted}
 
     def pairs(self) -> Iterator[Scored]:
-        """The breaks, and then the stretches between them."""
-        breaks, workers = [span for span in self.spans if span.kind != "followed"], _workers(self._scorer)
-        harmful = []
-        for span, (pair, frames) in zip(breaks, threaded_map(self._score, breaks, workers), strict=True):
-            harmful += [span.first] if replaced_share(pair.score) and self._scorer.distance.is_rigid_error else []
-            self._wide += (pair.motion or 0) * span.length
-            yield pair, frames
-        collapsed = collapsed_shares(self._stretches, harmful, lambda i, j: self._compare(i, j)[0].score)
-        followed = [span for span in self.spans if span.kind == "followed"]
-        for pair, frames in threaded_map(self._score, followed, workers):
-            share = collapsed[stretch_of(self.motion, pair.first)]
-            status = "ok" if share and pair.status == "static" else pair.status
-            yield replace(pair, collapsed=share, status=status), frames
+        return threaded_map(self._score, self.spans, _workers(self._scorer))
 
-    @property
-    def travel(self) -> float:
-        """In working pixels, once the pairs are scored. The steps that the tracker lost count as far as they moved."""
-        return self.motion.travel * self._size / UNIT_SIDE + self._wide * (len(self.motion) - 1)
+    def travel(self, pairs: Sequence[PairScore]) -> float:
+        """In working pixels. The steps that the tracker lost count as far as their pairs moved."""
+        scored = zip(self.spans, pairs, strict=True)
+        wide = sum((pair.motion or 0) * span.length for span, pair in scored if span.kind == "lost")
+        return self.motion.travel * self._size / UNIT_SIDE + wide * (len(self.motion) - 1)
 
     def revisits(self) -> list[Revisit]:
         scored = threaded_map(
@@ -200,41 +171,28 @@ class _TrackedClip:
         return _compare(self._scorer, (first, self._frames[first]), (second, self._frames[second]))
 
     def _score(self, span: Span) -> Scored:
-        earlier, later = ((index, self._frames[index]) for index in (span.first, span.second))
         if span.kind == "blank":
-            pair = PairScore(span.first, span.second, None, 0.0, None, "unmatched", weight=span.failed_length)
-            return pair, (earlier[1].frame, later[1].frame)
-        (pair, frames), displacement = _measured(self._scorer, earlier, later)
+            pair = PairScore(span.first, span.second, None, 0.0, None, "unmatched")
+            frames = self._frames[span.first].frame, self._frames[span.second].frame
+        else:
+            pair, frames = self._compare(span.first, span.second)
         if pair.score is None:
             return replace(pair, weight=span.failed_length), frames
         if not self._scorer.distance.is_rigid_error or pair.status == "static":
             return replace(pair, weight=span.length), frames
-        # The pair's own warp, unlike the tracker, does not depend on how many frames lie between.
-        scale = scale_for((displacement or 0) * UNIT_SIDE / self._size)
-        error = None
-        if span.third is not None:
-            views = [self._frames[index].prepared() for index in span.frames]
-            before, middle, after = span.frames
-            error = track_error(views, [self.motion.affine(middle, other, views[1].shape) for other in (before, after)])
-            error = error and 1 - (1 - error) ** math.sqrt(scale * span.track_scale)  # It grows slower than the motion.
-        return replace(pair, weight=span.length, scale=scale, track_error=error), frames
+        moved = span.displacement if span.kind == "followed" else (pair.motion or 0) * UNIT_SIDE / self._size
+        error = track_error([self._frames[index].frame for index in span.frames]) if len(span.frames) == 3 else None
+        return replace(pair, weight=span.length, scale=scale_for(moved), track_error=error), frames
 
 
 def _compare(scorer: Scorer, earlier: tuple[int, _Pending], later: tuple[int, _Pending]) -> Scored:
-    return _measured(scorer, earlier, later)[0]
-
-
-def _measured(
-    scorer: Scorer, earlier: tuple[int, _Pending], later: tuple[int, _Pending]
-) -> tuple[Scored, float | None]:
-    """With the pair's displacement."""
     second, first = later[1].encoded(), earlier[1].encoded()  # Another thread may be busy with the earlier one.
     found = scorer.compare(first, second)
     score = None if found.score is None else found.score.item()
     result = PairScore(
         earlier[0], later[0], score, found.overlap, found.motion, found.status, scorer.maps(found), found.parallax
     )
-    return (result, (first.observation.frame, second.observation.frame)), found.displacement
+    return result, (first.observation.frame, second.observation.frame)
 
 
 def _workers(scorer: Scorer) -> int:

@@ -16,7 +16,6 @@ from covis.matching.tracking import follow_flow, track_corners
 
 MIN_MATCHES = 12
 _EASY_SHARE = 0.5
-_SAME_FIT = 0.1  # Pixels. Two geometries that nearly every match misses alike are one.
 
 
 def find_matches(first: PreparedFrame, second: PreparedFrame) -> Matches:
@@ -59,28 +58,27 @@ def magsac(fit: Callable[..., Any], matches: Matches, *settings: float) -> tuple
 
 
 def fundamental_candidates(matches: Matches, hulls: Hulls | None) -> Iterator[Matrix]:
-    """MAGSAC's answer and others that fit nearly as many matches, the best fit first.
+    """MAGSAC's answer, then others that fit nearly as many matches.
 
     When most matches lie on one plane they say little about the epipole, so the others start from that plane and a
     few common motions. For a true plane or a pure rotation, all of them are exact.
     """
     first, second = matches[:, 0], matches[:, 1]
     fundamental, _ = magsac(cv2.findFundamentalMat, matches, 1.0, 0.999, 2000)
+    support = 0
+    if fundamental is not None:
+        fundamental = min(fundamental, _refine(fundamental, matches), key=lambda candidate: _misfit(candidate, matches))
+        support = (epipolar_distance(fundamental, first, second) < 1).sum()
+        yield fundamental
     homography, _ = magsac(cv2.findHomography, matches, 1.5)
-    starts = [] if fundamental is None else [fundamental]
-    if homography is not None:
-        epipoles = [1, 0, 0], [0, 1, 0], [1, 1, 0], [1, -1, 0], [*second.mean(0), 1]
-        starts += [cross_matrix(np.array(epipole)) @ homography for epipole in epipoles]
-    found = [_refine(start, matches) for start in starts] + starts[: fundamental is not None]
-    found.sort(key=lambda candidate: _misfit(candidate, matches))
-    if hulls and homography is not None:
-        yield from found[:1]
+    if homography is None:
+        return
+    if hulls:
         yield fit_to_outlines(homography, hulls)
-    misses = [epipolar_distance(candidate, first, second) for candidate in found]
-    for index, (candidate, miss) in enumerate(zip(found, misses, strict=True)):
-        repeats = any(np.quantile(np.abs(miss - earlier), 0.98) < _SAME_FIT for earlier in misses[:index])
-        if not repeats and (miss < 1).sum() >= 0.85 * (misses[0] < 1).sum():
-            yield candidate
+    for epipole in ([1, 0, 0], [0, 1, 0], [1, 1, 0], [1, -1, 0], [*second.mean(0), 1]):
+        fundamental = _refine(cross_matrix(np.array(epipole)) @ homography, matches)
+        if (epipolar_distance(fundamental, first, second) < 1).sum() >= 0.85 * support:
+            yield fundamental
 
 
 def _misfit(fundamental: Matrix, matches: Matches) -> float:

@@ -14,25 +14,17 @@ from covis.stereo.interface import DepthMap, Match, PairMatches
 from covis.stereo.multiview import estimate_depths
 from covis.stereo.pairs import match_pair
 
-_SMALLEST_SIDE = 128  # Soft frames are swept at half their size, but no smaller than this.
-
 
 class BuiltinStereo:
-    """With `soft`, pairs are taken to have no detail finer than two pixels, and are swept in an eighth of the time."""
-
-    def __init__(self, *, soft: bool = False) -> None:
-        self._soft = soft
-
     def encode(self, frame: Frame, tokens: Float[np.ndarray, "channels rows columns"] | None = None) -> PreparedFrame:
         image, mask = frame.array(), frame.content
         return PreparedFrame(image, mask, Texture.of(image), None if tokens is None else Keypoints.grid(tokens, mask))
 
     def match(self, first: PreparedFrame, second: PreparedFrame, cameras: tuple[Camera, Camera] | None = None) -> Match:
-        reduction = float(np.clip(min(*first.shape, *second.shape) / _SMALLEST_SIDE, 1, 2)) if self._soft else 1
         if first.digest <= second.digest:
-            return match_pair(first, second, cameras, reduction)
+            return match_pair(first, second, cameras)
         # Always working in the same order makes the result exactly symmetric.
-        found = match_pair(second, first, cameras and cameras[::-1], reduction)
+        found = match_pair(second, first, cameras and cameras[::-1])
         return Match(found.status, found.warps and found.warps[::-1], found.motion)
 
     def depths(

@@ -55,10 +55,9 @@ class Direction:
         speed = float(np.quantile(self.geometry.speed(places, np.full(len(places), np.median(self.parallax))), 0.9))
         return 1 / speed if speed else 0.0
 
-    def between(self, own: PreparedFrame, other: PreparedFrame) -> "Direction":
-        """For resized copies of the two views."""
-        scales = np.divide([own.shape, other.shape], [self.own.shape, self.other.shape])[:, ::-1]
-        return Direction(own, other, self.geometry.scaled(*scales), self.matches * scales)
+    def coarse(self) -> "Direction":
+        scales = np.array([np.divide(picture.coarse.shape, picture.shape)[::-1] for picture in (self.own, self.other)])
+        return Direction(self.own.coarse, self.other.coarse, self.geometry.scaled(*scales), self.matches * scales)
 
     def land(self, parallax: Plane) -> Positions:
         return self.geometry.warp(pixel_centres(*self.own.shape), parallax)
@@ -82,16 +81,11 @@ class Survey:
     """The range of ρ in each direction. Sparse matches alone miss near, plain objects."""
     agreement: float
 
-    def reduced(self, factor: float) -> "Survey":
-        there, back = self.directions
-        first, second = there.own.reduced(factor), back.own.reduced(factor)
-        return replace(self, directions=(there.between(first, second), back.between(second, first)))
-
 
 def survey(directions: tuple[Direction, Direction]) -> Survey:
     spans = [np.quantile(typical_values(d.matches[:, 0], d.parallax, 3), [0.005, 0.995]) for d in directions]
     wide = [_grown(span, _SEARCH * max(d.own.shape) * d.pixel) for d, span in zip(directions, spans, strict=True)]
-    coarse = [d.between(d.own.coarse, d.other.coarse) for d in directions]
+    coarse = [direction.coarse() for direction in directions]
     swept = _sweep_both(coarse, wide, _COARSE_SPECK)
     for direction, span, found in zip(directions, spans, swept, strict=True):
         if found.matched.any():
@@ -104,22 +98,6 @@ def survey(directions: tuple[Direction, Direction]) -> Survey:
 
 def dense_warps(surveyed: Survey) -> tuple[Warp, Warp]:
     return complete_warps(surveyed.directions, _sweep_both(surveyed.directions, surveyed.spans, _SPECK))
-
-
-def enlarged(warp: Warp, small: Direction, full: Direction) -> Warp:
-    """A warp that was found between reduced views, in the pixels of the full ones."""
-    if small.own is full.own:
-        return warp
-
-    def grown(values: np.ndarray, method: int = cv2.INTER_NEAREST_EXACT) -> np.ndarray:
-        return cv2.resize(values, full.own.shape[::-1], interpolation=method)
-
-    parallax = small.geometry.parallax(pixel_centres(*small.own.shape), warp.positions).astype(np.float32)
-    there = full.land(grown(parallax, cv2.INTER_LINEAR))
-    valid, occluded = full.own.mask & inside(there, *full.other.shape), grown(warp.occluded.view(np.uint8)).view(bool)
-    assert warp.epipole is not None
-    epipole = warp.epipole * np.append(np.divide(full.own.shape, small.own.shape)[::-1], 1)
-    return Warp(there, valid, occluded, grown(warp.confidence) * valid, epipole)
 
 
 def chance_evidence(surveyed: Survey) -> float:

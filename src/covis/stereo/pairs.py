@@ -12,7 +12,7 @@ from covis.matching.keypoints import Matches, likeness
 from covis.matching.outlines import Hulls, outline_misfit
 from covis.matching.prepared import PreparedFrame
 from covis.matching.two_view import MIN_MATCHES, find_matches, fundamental_candidates, motion_of
-from covis.stereo.dense import Direction, Survey, chance_evidence, dense_warps, enlarged, survey
+from covis.stereo.dense import Direction, Survey, chance_evidence, dense_warps, survey
 from covis.stereo.interface import STATIC_MOTION, Match, Warp
 
 _UNMATCHED = Match("unmatched")
@@ -26,10 +26,7 @@ _MOST, _PART_MOTION = 0.85, 2.0  # So many matches must stay within so many pixe
 _Hypothesis = tuple[PlaneParallax, PlaneParallax, Matches]
 
 
-def match_pair(
-    first: PreparedFrame, second: PreparedFrame, cameras: tuple[Camera, Camera] | None, reduction: float = 1
-) -> Match:
-    """The dense sweep runs on views that are `reduction` times smaller."""
+def match_pair(first: PreparedFrame, second: PreparedFrame, cameras: tuple[Camera, Camera] | None) -> Match:
     matches = find_matches(first, second)
     if settled := settled_match(first, second, matches):
         return settled
@@ -43,12 +40,8 @@ def match_pair(
             break
     if best is None:
         return _UNMATCHED
-    small = best.reduced(reduction)
-    warps = dense_warps(small)
-    if not _verified(small, warps):
-        return _UNMATCHED
-    there, back = map(enlarged, warps, small.directions, best.directions)
-    return Match("ok", (there, back), motion_of(matches))
+    warps = dense_warps(best)
+    return Match("ok", warps, motion_of(matches)) if _verified(best, warps) else _UNMATCHED
 
 
 def _verified(surveyed: Survey, warps: tuple[Warp, Warp]) -> bool:
