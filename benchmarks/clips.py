@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
-from spoiling import blur, row
+from spoiling import SIZE, blur, row
 
 import covis
 from covis.evaluation.following import follow
@@ -30,6 +30,10 @@ def _name(path: Path) -> str:
 def _frames(path: Path, count: int | None = None) -> list[np.ndarray]:
     scene = covis.load_scene(path, own_cameras=False)
     return [to_bytes(frame.image) for frame in scene.read(range(min(count or len(scene), len(scene))))]
+
+
+def _working(image: np.ndarray) -> np.ndarray:
+    return to_bytes(covis.as_frame("", image).scaled(SIZE / min(image.shape[:2])).image)
 
 
 def _save(path: Path, frames: Sequence[np.ndarray]) -> None:
@@ -63,7 +67,7 @@ def rates(data: Path) -> None:
     others = f"{wan}/chinese_temple", "generated/wan/finetuned/basketball", f"{worlds}/mirage/00011843"
     for name in (*tuned, *others):
         frames = _frames(data / f"{name}.mp4", 160)
-        cases = frames, frames[::2], frames[::4], list(map(blur, frames))
+        cases = frames, frames[::2], frames[::4], [blur(_working(frame)) for frame in frames]
         whole, *changed = (covis.score(case, pairs="motion").sequences[0].score for case in cases)
         row(name + "*" * (name in others), figure(whole), *(f"{score / whole - 1:+.0%}" for score in changed))
 
@@ -123,10 +127,17 @@ def cameras(data: Path) -> None:
 
 
 def subjects(data: Path) -> None:
-    for ignore in (False, True):
+    """The mask is a model's: the columns that the robot ever reaches."""
+    mask = np.ones((90, 160), bool)
+    mask[:, 45:125] = False
+    for name, options in {
+        "robot": {},
+        "ignoring subjects": {"ignore_subjects": True},
+        "masked": {"masks": mask},
+    }.items():
         used = time.process_time()
-        s = covis.score(data / "videos/unposed/robot.mp4", ignore_subjects=ignore).sequences[0]
-        row("robot" + ", ignoring subjects" * ignore, figure(s.score), f"{time.process_time() - used:.0f} CPU s")
+        s = covis.score(data / "videos/unposed/robot.mp4", **options).sequences[0]
+        row(name, figure(s.score), f"{time.process_time() - used:.0f} CPU s")
 
 
 def worlds(data: Path) -> None:

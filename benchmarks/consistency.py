@@ -11,9 +11,9 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-import torch
 import tyro
 from clips import cameras, cheats, clips, rates, subjects, worlds
+from repair import repair
 from scipy.stats import mannwhitneyu
 from spoiling import SIZE, blur, darken, deform, paste, real_pairs, row, square
 
@@ -72,6 +72,10 @@ def tampering(data: Path) -> None:
             f"{fmean(values(name)) / fmean(values('real')) - 1:+.1%}",
             f"{unmatched(scores[name])} unmatched",
         )
+    scenes = np.array([scene for scene, _, _ in pairs])
+    for scene in dict.fromkeys(scenes):
+        real, blurred = (np.mean(values(name), where=scenes == scene) for name in ("real", "blurred"))
+        row(f"change of the mean, blurred, {scene}", f"{blurred / real - 1:+.0%}")
 
 
 def failures(data: Path) -> None:
@@ -100,30 +104,6 @@ def ranking(data: Path) -> None:
         )
         pairs = [pair for sequence in sequences for pair in sequence.pairs]
         row(folder.relative_to(data), f"{score:.4f}", f"{matched:.4f}", unmatched(pairs), f"{motion:.1f}")
-
-
-def repair(data: Path, *, tuning: bool = False) -> None:
-    """Forty Adam steps on the pixels of the spoilt frame, in one pair from each of five scenes."""
-    random, module, pairs = np.random.default_rng(0), covis.Consistency(), list(real_pairs(data, tuning=tuning))
-    row("scene", "spoilt by", "PSNR before", "after", "share of the RMS error undone", "in the patch")
-    for index, (scene, first, second) in list(enumerate(pairs))[8::24]:
-        patched, patch = paste(second, pairs[index - 40][1], random)
-        for name, spoilt in (("a patch", patched), ("2 px", deform(second, random))):
-            fixed, true, start = (torch.from_numpy(image).movedim(-1, 0) / 255 for image in (first, second, spoilt))
-            image = start.clone().requires_grad_()
-            optimiser = torch.optim.Adam([image], 0.01)
-            for _ in range(40):
-                optimiser.zero_grad()
-                module(torch.stack([fixed, image.clamp(0, 1)])[None]).loss.backward()
-                optimiser.step()
-            before, after = ((each.detach().clamp(0, 1) - true).square().mean(0).numpy() for each in (start, image))
-            undone = (f"{1 - np.sqrt(after[part].mean() / before[part].mean()):.0%}" for part in (..., patch))
-            row(
-                scene,
-                name,
-                *(f"{-10 * np.log10(each.mean()):.1f}" for each in (before, after)),
-                *list(undone)[: 1 + (spoilt is patched)],
-            )
 
 
 def speed(data: Path) -> None:

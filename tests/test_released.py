@@ -78,11 +78,12 @@ def test_a_generator_makes_the_views_that_it_did_and_finishes_its_training():
     assert len(losses) == 3 and losses[:2] == pytest.approx([0.9331, 1.2673], abs=1e-3)
 
 
-def test_scores_and_comparisons_keep_their_keys_and_their_values():
+def test_scores_and_comparisons_keep_their_keys_and_say_that_the_scale_is_new():
     now = covis.score("scene", size=64).to_dict(), covis.compare("methods", size=64, cache="comparison/cache").to_dict()
     for found, name, part in zip(
         now, ("scores/scores", "comparison/comparison"), ("sequences", "methods"), strict=True
     ):
         stored = json.loads(Path(f"{name}.json").read_text())
         assert stored.keys() <= found.keys() and stored[part][0].keys() <= found[part][0].keys()
-        assert found[part][0]["score"] == pytest.approx(stored[part][0]["score"], rel=0.02)
+        assert (stored["preset_version"], found["preset_version"]) == (1, 2)
+        assert found[part][0]["score"] != stored[part][0]["score"]  # The old cache is not taken for the new version's.

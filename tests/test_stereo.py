@@ -11,6 +11,7 @@ from covis.geometry.epipolar import PlaneParallax, cross_matrix
 from covis.geometry.frame import as_frame
 from covis.geometry.sampling import distance, sample
 from covis.matching.outlines import fit_to_outlines, outline_misfit
+from covis.matching.two_view import fundamental_candidates, misfit
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.filling import smooth
 
@@ -91,3 +92,21 @@ def test_filling_stops_at_edges():
     values = np.full((20, 40), np.nan, np.float32)
     values[:, 0], values[:, -1] = 1, 5
     np.testing.assert_allclose(smooth(values, np.isfinite(values), guide, 20), 1 + 4 * guide[..., 0], atol=0.3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_fitted_geometry_explains_noisy_matches_as_well_as_the_true_one(seed):
+    random, cameras = np.random.default_rng(seed), (camera_at(), camera_at(x=0.03, z=0.1, yaw=1))
+    points = cameras[0].position + random.uniform([-1.5, -1, 3], [1.5, 1, 5], (200, 3)) @ cameras[0].rotation
+    matches = np.stack([camera.project(points)[0] for camera in cameras], axis=1) + random.normal(0, 0.3, (200, 2, 2))
+    found = next(fundamental_candidates(matches, None))
+    assert np.linalg.matrix_rank(found, 1e-12) == 2
+    assert misfit(found, matches) <= misfit(PlaneParallax.between(*cameras).fundamental, matches)
+
+
+def test_exposure_and_white_balance_do_not_move_the_warp():
+    first, second = (photograph(camera_at(x=x))[0] for x in (0, 0.3))
+    plain, tinted = (
+        stereo.match(encode(first), encode(each)) for each in (second, (second * [0.7, 0.6, 0.4]).astype(np.uint8))
+    )
+    assert tinted.warps[0].confidence.mean() == pytest.approx(plain.warps[0].confidence.mean(), abs=0.03)

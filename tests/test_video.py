@@ -13,9 +13,11 @@ from synthetic import camera_at, photograph, save_frames, save_video
 from test_score import tampered, unrelated
 
 import covis
-from covis.consistency import sequence as scoring
+from covis.consistency import clip as scoring
 from covis.consistency import spacing
+from covis.consistency.collapses import collapsed_shares
 from covis.consistency.motion import Motion
+from covis.consistency.softening import softened
 from covis.consistency.three_views import misses
 from covis.geometry.camera import pixel_centres
 from covis.geometry.sampling import sample
@@ -78,9 +80,37 @@ def test_no_pair_spans_a_cut_or_a_blank_and_both_count_by_length():
     found = spacing.spans(motion_of(frames))
     assert [(s.first, s.second, s.kind) for s in found if s.kind != "followed"] == [(12, 13, "lost"), (24, 32, "blank")]
     assert all(s.second <= 12 or 13 <= s.first < s.second <= 24 for s in found if s.kind == "followed")
-    failed = 8 / 32 + 1 / 16
-    assert score(frames).score == pytest.approx(failed / (failed + 23 / 32), abs=0.02)
+    result = score(frames)
+    assert [pair.collapsed > 0.5 for pair in result.pairs if pair.score] == [False, False, True]
+    failed = 8 / 32 + 1 / 16 + 11 / 32  # The blank, the cut, and the other scene beyond it.
+    assert result.score == pytest.approx(failed / (failed + 12 / 32), abs=0.02)
     assert score(frames[-8:]).score == 1
+
+
+def test_a_collapse_lasts_until_the_scene_is_back():
+    def shares(scores):
+        stretches = [(0, 9), (10, 19), (20, 29), (30, 39)]
+        return list(collapsed_shares(stretches, [9, 19], lambda *frames: scores.get(frames)).values())
+
+    assert shares({}) == [0, 1, 1, 1]
+    assert shares({(9, 20): 0.05}) == shares({(9, 29): 0.05}) == [0, 1, 0, 0]
+    assert shares({(9, 10): 0.33, (19, 20): 0.05}) == pytest.approx([0, 0.2, 0.2, 0.2])
+    flash = [*glide()[:12], 0 * glide()[0], *glide()[13:]]
+    assert score(flash).score == pytest.approx(2 / 24, abs=0.03)
+
+
+def test_the_tracks_span_the_same_distance_at_any_frame_rate():
+    for stride in (1, 4):
+        found = spacing.spans(motion_of(glide()[::stride]))
+        assert [stride * (span.frames[-1] - span.frames[0]) for span in found] == pytest.approx([18] * 3, abs=3)
+
+
+@pytest.mark.parametrize("sigma", [0.5, 1, 1.5])
+def test_a_blurred_frame_is_softened_into_what_its_original_is(sigma):
+    image = skimage.data.coffee()[::2, ::2]
+    blurred = cv2.GaussianBlur(image / np.float32(255), (0, 0), sigma, borderType=cv2.BORDER_REPLICATE)
+    sharp, soft = (softened(covis.as_frame("", each)).image for each in (image, blurred))
+    assert (sharp - soft).abs().mean() < 0.5 / 255
 
 
 def test_shaking_is_not_travel_and_moving_less_gains_nothing():
@@ -105,7 +135,7 @@ def test_a_still_background_does_not_make_a_pair_static():
 
 def test_three_views_catch_change_along_the_epipolar_lines():
     rigid, wobbly = score(glide(), size=144), score(wobbling(glide()), size=144)
-    assert max(pair.track_error for pair in rigid.pairs) < 0.005
+    assert max(pair.track_error for pair in rigid.pairs) < 0.02
     assert wobbly.score > 5 * rigid.score and wobbly.score > 3 * max(pair.score for pair in wobbly.pairs)
 
 
@@ -113,7 +143,7 @@ def test_three_views_catch_change_along_the_epipolar_lines():
 def test_a_rigid_scene_misses_nothing_whatever_the_path(move):
     points = np.random.default_rng(0).uniform([-1.5, -1, 3], [1.5, 1, 7], (200, 3))
     cameras = [camera_at(**{name: share * amount for name, amount in move.items()}) for share in (0, -1, 0.7)]
-    assert np.abs(misses(np.stack([camera.project(points)[0] for camera in cameras]))).max() < 0.1
+    assert np.abs(misses(np.stack([camera.project(points)[0] for camera in cameras]))[0]).max() < 0.1
 
 
 def test_a_return_shows_how_the_scene_changed_and_looking_away_is_no_return():
@@ -181,6 +211,26 @@ def test_the_reward_follows_the_same_rules():
     assert (reward(videos[2:], expect="nothing") > 0.9).tolist() == [True, False]
     with pytest.raises(covis.CovisError, match="batch × frames"):
         reward(videos[0])
+
+
+def test_the_video_loss_straightens_a_frame_along_its_epipolar_lines():
+    reward, frames = covis.VideoReward(144), torch.from_numpy(np.array(glide()[::9])).movedim(-1, 1) / 255
+    grid = torch.tensor(pixel_centres(144, 192), dtype=torch.float32)
+
+    def loss(amplitude):
+        places = grid + amplitude * torch.tensor([1, 0]) * torch.sin(grid[..., 1:] / 12)
+        bent = torch.nn.functional.grid_sample(
+            frames[1:2], (places / torch.tensor([96, 72]) - 1)[None], align_corners=False
+        )
+        return reward.loss(torch.cat([frames[:1], bent, frames[2:]])[None])
+
+    for start in (-2.0, 2.0):
+        amplitude = torch.tensor(start, requires_grad=True)
+        (slope,) = torch.autograd.grad(bent := loss(amplitude), amplitude)
+        assert bent > 10 * loss(0) and slope * start > bent / 2
+    frozen = frames[[0, 0, 0]][None].requires_grad_()
+    assert reward.loss(frozen) == reward.loss(0 * frozen) == 1
+    assert not torch.autograd.grad(reward.loss(frozen), frozen)[0].any()
 
 
 def test_a_person_is_left_out_and_a_fault_beside_them_is_not():

@@ -89,7 +89,7 @@ class Method:
         if self.backbone in ("mast3r", "dust3r"):
             network = Mast3r.pretrained(self.backbone, self.stereo_weights, bfloat16=self.bfloat16)
             return PointAligner(network, raster, symmetric, measure_motion)
-        return RigidAligner(BuiltinStereo())
+        return RigidAligner(BuiltinStereo(soft=self.features == DETAIL))
 
     def make_distance(self) -> Distance:
         if self.features == DETAIL:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import cv2
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 
-from covis.geometry.camera import pixel_centres
+from covis.geometry.camera import homogenise, pixel_centres
 from covis.geometry.frame import Frame
 from covis.matching.key_frames import Tracked, shared_corners, track_video
 
@@ -17,7 +18,7 @@ UNIT_SIDE = 256
 """The short side at which motion is stated, so that the choice of pairs does not depend on the working size."""
 _NODES = pixel_centres(8, 8).reshape(-1, 2) / 8  # Where the flow is summed, in shares of the width and the height.
 _NEAREST = 5  # A node moves by the median of so many corners.
-_QUANTILE = 0.75  # Of the nodes: a still sky, or the subject of an orbit, must not hide that the rest moves.
+MOTION_QUANTILE = 0.75  # Of the view: a still sky, or the subject of an orbit, must not hide that the rest moves.
 _FEW = 15
 _SURVIVING = 0.15  # A step that keeps a smaller share of the corners was not followed. A watermark keeps some.
 _BLANK = 2 / 255  # The standard deviation of a frame that shows nothing.
@@ -41,7 +42,9 @@ class Motion:
 
         def glanced() -> Iterator[Frame]:
             for frame in frames:
-                small = cv2.resize(frame.array(), (_GLANCE, _GLANCE), interpolation=cv2.INTER_AREA)
+                colours = frame.array() if frame.pixels.is_floating_point() else frame.pixels.permute(1, 2, 0).numpy()
+                small = cv2.resize(colours, (_GLANCE, _GLANCE), interpolation=cv2.INTER_AREA)
+                small = small / np.float32(255 if small.dtype == np.uint8 else 1)
                 spreads.append(float(small.std((0, 1)).max()))
                 thumbnails.append(small.mean(2))
                 yield frame
@@ -59,15 +62,22 @@ class Motion:
         """How far the view has moved between frames. Steps that were not followed add nothing."""
         return self.length_of(self.flow[second] - self.flow[first])
 
+    def affine(self, first: int, second: int, shape: tuple[int, int]) -> Float[np.ndarray, "3 3"]:
+        """A rough map from one frame to another, in the pixels of frames of this shape."""
+        places = _NODES * shape[::-1]
+        moved = places + (self.flow[second] - self.flow[first]) * min(shape) / UNIT_SIDE
+        return np.vstack([np.linalg.lstsq(homogenise(places), moved, rcond=None)[0].T, [0, 0, 1]])
+
     @staticmethod
     def length_of(flow: Float[np.ndarray, "*pairs nodes 2"]) -> Float[np.ndarray, "*pairs"]:
-        return np.quantile(np.linalg.norm(flow, axis=-1), _QUANTILE, axis=-1)
+        rank = round(MOTION_QUANTILE * (len(_NODES) - 1))
+        return np.partition(np.hypot(flow[..., 0], flow[..., 1]), rank, axis=-1)[..., rank]
 
-    @property
+    @cached_property
     def steps(self) -> Float[np.ndarray, " steps"]:
         return self.displacement(np.arange(len(self) - 1), np.arange(1, len(self)))
 
-    @property
+    @cached_property
     def travel(self) -> float:
         """The length of the view's path, in legs that are too long for shake and noise to add to it."""
         total, start = 0.0, 0

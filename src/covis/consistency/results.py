@@ -75,16 +75,18 @@ class PairScore:
     scale: float = 1.0
     """The pairing distance over the pair's own displacement."""
     track_error: float | None = None
-    """About the share of the tracks through the pair and a third frame that fit no rigid scene."""
+    """How badly the tracks through the pair and a third frame fit one rigid scene, at the pairing distance."""
+    collapsed: float = 0.0
+    """The share of the clip's opening scene that earlier cuts or collapses have lost, and that has not come back."""
 
     @property
     def counted_score(self) -> float:
-        """What it counts as in its sequence: 1 if unmatched, and otherwise the score with `track_error` and `scale`."""
+        """What it counts as in its sequence: 1 if unmatched, and otherwise the score with the three corrections."""
         if self.score is None:
             return 1.0
-        if self.track_error is None and self.scale == 1:
+        if self.track_error is None and self.scale == 1 and not self.collapsed:
             return self.score
-        return min(self.scale * (1 - (1 - self.score) * (1 - (self.track_error or 0))), 1.0)
+        return 1 - max(1 - self.score, 0) ** self.scale * (1 - (self.track_error or 0)) * (1 - self.collapsed)
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "maps"}

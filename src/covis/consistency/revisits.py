@@ -26,7 +26,7 @@ class Return:
     first: int
     second: int
     retraced: bool
-    """Whether the motion leads back. If not, the frames only look alike, and it is no return unless they match."""
+    """Whether the motion leads back. If not, the frames only look alike, and it is no return unless they agree."""
 
 
 def find_returns(motion: Motion) -> list[Return]:

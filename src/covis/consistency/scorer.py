@@ -14,6 +14,7 @@ from covis.consistency.method import VERSIONS, Method
 from covis.consistency.observation import Observation
 from covis.consistency.point_render import Raster
 from covis.consistency.results import ErrorMap, Header
+from covis.consistency.softening import softened
 from covis.networks.detector import SubjectDetector
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MIN_SCORE_SIZE, require_at_least
@@ -32,6 +33,7 @@ class Comparison:
     measures: list[Planes]
     """The distance's values in each direction, not masked."""
     parallax: float | None = None
+    displacement: float | None = None
 
 
 class Scorer(nn.Module):
@@ -90,7 +92,9 @@ class Scorer(nn.Module):
     def encode(self, observation: Observation) -> Encoded:
         """For an observation that has been fitted."""
         frame = replace(observation.frame, pixels=observation.frame.image.to(self.device))
-        return self.aligner.encode(replace(observation, frame=frame), self.features(frame))
+        seen = softened(frame) if self.distance.is_rigid_error else frame
+        encoded = self.aligner.encode(replace(observation, frame=seen), self.features(seen))
+        return replace(encoded, observation=replace(observation, frame=frame))
 
     def compare(self, first: Encoded, second: Encoded) -> Comparison:
         alignment = self.aligner.align(first, second)
@@ -107,7 +111,9 @@ class Scorer(nn.Module):
         score = self.distance.finish(torch.stack(means)).mean()
         changed = alignment.status == "static" and self.distance.is_rigid_error and score.item() > _CHANGED
         status, overlap = "ok" if changed else alignment.status, fmean(a.overlap for a in directions)
-        return Comparison(status, score, overlap, alignment.motion, directions, measures, alignment.parallax)
+        return Comparison(
+            status, score, overlap, alignment.motion, directions, measures, alignment.parallax, alignment.displacement
+        )
 
     def errors(self, found: Comparison) -> list[Float[Tensor, "height width"]]:
         """For each direction: 0 is good, 1 is bad, and what was not compared is 0."""

@@ -9,75 +9,98 @@ from jaxtyping import Float
 from scipy.spatial import KDTree
 
 from covis.geometry.camera import homogenise
-from covis.geometry.frame import Frame
 from covis.geometry.sampling import sample
+from covis.matching.outlines import Matrix
 from covis.matching.prepared import PreparedFrame
 from covis.matching.tracking import follow_flow, track_corners
-from covis.stereo.builtin import BuiltinStereo
 
 Tracks = Float[np.ndarray, "views n 2"]
+Others = Float[np.ndarray, "others n 2"]
 _LEAST_TRACKS = 30  # Each view takes 11 parameters.
-_ROUNDNESS = 0.2  # The least ratio of a corner's two curvatures. A point on an edge slides along it.
-_ROUNDS = 30
+_ROUNDNESS = 0.1  # The least ratio of a corner's two curvatures. A point on an edge slides along it.
+_ROUNDS = 15
 _NOISE = 0.3  # Pixels. The fit gives less weight to tracks that miss by more.
 _NEIGHBOURS = 11  # A deformation moves a track's neighbours too. A corner on an occluding outline does not.
-_HALF_MISS = 0.5  # The miss, in pixels, that counts as half a miss.
+_HALF_MISS = 0.35  # The miss, in pixels, that costs half of the most that one can cost.
+_MAX_ERROR = 0.25  # The content is misplaced, but it is the same, and stabilised real footage has such misses too.
 
 
-def track_error(frames: Sequence[Frame]) -> float | None:
-    """About the share of the tracks that miss, in three frames in order. None if there are too few tracks."""
-    before, middle, after = map(BuiltinStereo().encode, frames)
-    tracks = _tracks(middle, (before, after))
-    if tracks.shape[1] < _LEAST_TRACKS:
+def find_tracks(own: PreparedFrame, others: Sequence[PreparedFrame], guesses: Sequence[Matrix]) -> Tracks | None:
+    """Corners in all the views, with the middle one first, or None if there are too few.
+
+    Each view is matched straight to the middle one: the video's tracks drift by more than is measured here.
+
+    Args:
+        own: The middle view.
+        others: Those before and after it.
+        guesses: Rough maps from the middle view to the others. Without them the fastest corners are lost.
+    """
+    if len(own.corners) < _LEAST_TRACKS:
         return None
-    nearest = KDTree(tracks[0]).query(tracks[0], _NEIGHBOURS)[1]
-    squared = (np.median(misses(tracks)[:, nearest], axis=2) ** 2).sum(-1).max(0)
-    return float(np.mean(squared**2 / (squared**2 + _HALF_MISS**4)))
+    tracks, corners = np.full((1 + len(others), len(own.corners), 2), np.nan), KDTree(own.corners)
+    tracks[0] = own.corners
+    for found, other, guess in zip(tracks[1:], others, guesses, strict=True):
+        matches = track_corners(own, other, follow_flow(own, other, guess))
+        matches = matches[sample(other.mask, matches[None, :, 1])[0]] if len(matches) else matches
+        found[corners.query(matches[:, 0])[1]] = matches[:, 1]
+    curvatures = cv2.cornerEigenValsAndVecs(own.detail, 11, 3)[tuple(own.corners[:, ::-1].astype(int).T)][:, :2]
+    kept = np.isfinite(tracks).all((0, 2)) & (curvatures.min(1) > _ROUNDNESS * curvatures.max(1))
+    return tracks[:, kept] if kept.sum() >= _LEAST_TRACKS else None
 
 
-def misses(tracks: Tracks) -> Float[np.ndarray, "others n 2"]:
-    """By how many pixels, along its epipolar lines, each other view misses the best projective scene. What lies across
-    the lines is in the pair's score already.
+def track_error(tracks: Tracks) -> float:
+    """From 0 to 0.25, by how many tracks miss along their epipolar lines, and how far. What lies across the lines is in
+    the pair's score already."""
+    errors, lines = misses(tracks)
+    along = shared_by_neighbours(tracks, lines * (errors * lines).sum(-1, keepdims=True))
+    squared = (along**2).sum(-1).max(0)
+    return _MAX_ERROR * float(np.mean(squared / (squared + _HALF_MISS**2)))
 
-    The scene is x′ ∼ H·x + ρ·e′, with one ρ for a track. Each view's H and e′, and each track's ρ, are fitted in turn,
-    from the strongest pattern in what homographies leave over. No focal length is needed, and a pan is no special case.
+
+def shared_by_neighbours(tracks: Tracks, errors: Others) -> Others:
+    return np.median(errors[:, KDTree(tracks[0]).query(tracks[0], _NEIGHBOURS)[1]], axis=2)
+
+
+def misses(tracks: Tracks, noise: float = _NOISE) -> tuple[Others, Others]:
+    """By how many pixels each other view misses the best projective scene, and the directions of its epipolar lines.
+
+    The scene is x′ ∼ H·x + ρ·e′, with one ρ for a track. It is fitted from each of the two strongest patterns in what
+    homographies leave over: with little parallax, the first may be the lens's. No focal length is needed, and a pan is
+    no special case.
     """
     spread = tracks[0].std(0).max() + 1e-9
     points = (tracks - tracks[0].mean(0)) / spread
     own, seen = homogenise(points[0]), points[1:]
-    weights, rho = np.ones(len(own)), np.zeros(len(own))
-    for turn in range(_ROUNDS):
+    offsets = _offsets(own, seen, _cameras(np.column_stack([own, np.zeros(len(own))]), seen, np.ones(len(own))))
+    patterns = np.linalg.svd(offsets.swapaxes(0, 1).reshape(len(own), -1), full_matrices=False)[0].T
+    fits = (_fitted(own, seen, rho, noise / spread) for rho in patterns[:2])
+    _, errors, lines = min(fits, key=lambda fit: fit[0])
+    return spread * errors, lines / (np.linalg.norm(lines, axis=-1, keepdims=True) + 1e-30)
+
+
+def _fitted(
+    own: Float[np.ndarray, "n 3"], seen: Others, rho: Float[np.ndarray, " n"], noise: float
+) -> tuple[float, Others, Others]:
+    """The robust cost, the misses and the lines, once each view's H and e′ and each track's ρ are fitted in turn."""
+    weights = np.ones(len(own))
+    for _ in range(_ROUNDS):
         cameras = _cameras(np.column_stack([own, rho]), seen, weights)
-        flat = own @ cameras[..., :3].swapaxes(1, 2)
-        offsets = seen * flat[..., 2:] - flat[..., :2]
-        if turn == 0:
-            rho = np.linalg.svd(offsets.swapaxes(0, 1).reshape(len(own), -1), full_matrices=False)[0][:, 0]
-            continue
-        epipoles = cameras[:, None, :, 3]
+        offsets, epipoles = _offsets(own, seen, cameras), cameras[:, None, :, 3]
         lines = epipoles[..., :2] - seen * epipoles[..., 2:]
-        rho = (offsets * lines).sum((0, 2)) / ((lines**2).sum((0, 2)) + 1e-30)
-        errors = spread * (offsets - rho[:, None] * lines)
-        weights = 1 / (1 + (errors**2).sum(-1).mean(0) / _NOISE**2)
-    along = lines / (np.linalg.norm(lines, axis=-1, keepdims=True) + 1e-30)
-    return along * (errors * along).sum(-1, keepdims=True)
+        rho = np.einsum("vnc,vnc->n", offsets, lines) / (np.einsum("vnc,vnc->n", lines, lines) + 1e-30)
+        errors = offsets - rho[:, None] * lines
+        weights = 1 / (1 + np.einsum("vnc,vnc->n", errors, errors) / len(seen) / noise**2)
+    return float(-np.log(weights).sum()), errors, lines
 
 
-def _tracks(own: PreparedFrame, others: Sequence[PreparedFrame]) -> Tracks:
-    """Each view is matched straight to the first: the video's tracks drift by more than is measured here."""
-    if len(own.corners) < _LEAST_TRACKS:
-        return np.empty((1 + len(others), 0, 2))
-    tracks, corners = np.full((1 + len(others), len(own.corners), 2), np.nan), KDTree(own.corners)
-    tracks[0] = own.corners
-    for found, other in zip(tracks[1:], others, strict=True):
-        matches = track_corners(own, other, follow_flow(own, other, np.eye(3)))
-        matches = matches[sample(other.mask, matches[None, :, 1])[0]] if len(matches) else matches
-        found[corners.query(matches[:, 0])[1]] = matches[:, 1]
-    curvatures = cv2.cornerEigenValsAndVecs(own.detail, 11, 3)[tuple(own.corners[:, ::-1].astype(int).T)][:, :2]
-    return tracks[:, np.isfinite(tracks).all((0, 2)) & (curvatures.min(1) > _ROUNDNESS * curvatures.max(1))]
+def _offsets(own: Float[np.ndarray, "n 3"], seen: Others, cameras: Float[np.ndarray, "others 3 4"]) -> Others:
+    """From where the homographies alone put the tracks."""
+    flat = own @ cameras[..., :3].swapaxes(1, 2)
+    return seen * flat[..., 2:] - flat[..., :2]
 
 
 def _cameras(
-    points: Float[np.ndarray, "n 4"], seen: Float[np.ndarray, "others n 2"], weights: Float[np.ndarray, " n"]
+    points: Float[np.ndarray, "n 4"], seen: Others, weights: Float[np.ndarray, " n"]
 ) -> Float[np.ndarray, "others 3 4"]:
     """By weighted linear least squares, with the third coordinate of the tracks' centre held at 1."""
     rows = np.zeros((*seen.shape, 11))

@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
@@ -27,13 +27,17 @@ def is_leader() -> bool:
     return not _launched() or os.environ["RANK"] == "0"
 
 
-def share(purpose: str, jobs: Sequence[str], work: Callable[[int], str]) -> list[str]:
-    """The answers to all jobs. Each is worked by one of the processes that came with the same `purpose`."""
+def share(purpose: str, jobs: Sequence[str], work: Callable[[Sequence[int]], Iterable[str]]) -> list[str]:
+    """The answers to all jobs. Each is worked by one of the processes that came with the same `purpose`.
+
+    `work` answers the jobs at some indices. A process that is alone gives it all at once.
+    """
     if not _launched():
-        return [work(index) for index in track(range(len(jobs)), "Sequences")]
+        return list(track(work(range(len(jobs))), "Sequences", len(jobs)))
     try:
         store, _, _ = next(dist.rendezvous("env://"))
-        return share_through(dist.PrefixStore(f"covis/{next(_calls)}/{purpose}", store), jobs, work)
+        store = dist.PrefixStore(f"covis/{next(_calls)}/{purpose}", store)
+        return share_through(store, jobs, lambda index: "".join(work([index])))
     except dist.DistError as error:
         raise CovisError(f"lost the other processes ({first_line(error)}): start the job again to resume") from error
 

@@ -16,6 +16,10 @@ from covis.matching.tracking import follow_flow, track_corners
 
 MIN_MATCHES = 12
 _EASY_SHARE = 0.5
+_NOISE, _OUTLIER = 0.3, 3.0  # Pixels from the epipolar line, at which a match has half its weight, and none.
+_STEPS = 10
+_DAMPING = 1e-7  # A plane leaves the epipole free.
+_SAME_LINES = np.cos(np.radians(10))  # Two geometries whose epipolar lines mostly run this much alike are one.
 
 
 def find_matches(first: PreparedFrame, second: PreparedFrame) -> Matches:
@@ -58,43 +62,63 @@ def magsac(fit: Callable[..., Any], matches: Matches, *settings: float) -> tuple
 
 
 def fundamental_candidates(matches: Matches, hulls: Hulls | None) -> Iterator[Matrix]:
-    """MAGSAC's answer, then others that fit nearly as many matches.
+    """MAGSAC's answer and others that fit nearly as many matches, the best fit first.
 
     When most matches lie on one plane they say little about the epipole, so the others start from that plane and a
     few common motions. For a true plane or a pure rotation, all of them are exact.
     """
     first, second = matches[:, 0], matches[:, 1]
     fundamental, _ = magsac(cv2.findFundamentalMat, matches, 1.0, 0.999, 2000)
-    support = 0
-    if fundamental is not None:
-        fundamental = min(fundamental, _refine(fundamental, matches), key=lambda candidate: _misfit(candidate, matches))
-        support = (epipolar_distance(fundamental, first, second) < 1).sum()
-        yield fundamental
     homography, _ = magsac(cv2.findHomography, matches, 1.5)
-    if homography is None:
-        return
-    if hulls:
+    starts = [] if fundamental is None else [fundamental]
+    if homography is not None:
+        epipoles = [1, 0, 0], [0, 1, 0], [1, 1, 0], [1, -1, 0], [*second.mean(0), 1]
+        starts += [cross_matrix(np.array(epipole)) @ homography for epipole in epipoles]
+    found = [_refine(start, matches) for start in starts] + starts[: fundamental is not None]
+    found.sort(key=lambda candidate: misfit(candidate, matches))
+    if hulls and homography is not None:
+        yield from found[:1]
         yield fit_to_outlines(homography, hulls)
-    for epipole in ([1, 0, 0], [0, 1, 0], [1, 1, 0], [1, -1, 0], [*second.mean(0), 1]):
-        fundamental = _refine(cross_matrix(np.array(epipole)) @ homography, matches)
-        if (epipolar_distance(fundamental, first, second) < 1).sum() >= 0.85 * support:
-            yield fundamental
+    supports = [(epipolar_distance(candidate, first, second) < 1).sum() for candidate in found]
+    tried: list[np.ndarray] = []
+    for candidate, support in zip(found, supports, strict=True):
+        normals = homogenise(first) @ candidate[:2].T
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+        repeats = any(np.quantile(np.abs((normals * earlier).sum(1)), 0.25) > _SAME_LINES for earlier in tried)
+        if not repeats and support >= 0.85 * supports[0]:
+            tried.append(normals)
+            yield candidate
 
 
-def _misfit(fundamental: Matrix, matches: Matches) -> float:
-    return float(np.log1p((epipolar_distance(fundamental, matches[:, 0], matches[:, 1]).clip(max=3) / 0.3) ** 2).sum())
+def misfit(fundamental: Matrix, matches: Matches) -> float:
+    """The mean robust cost of the matches' distances from their epipolar lines."""
+    errors = epipolar_distance(fundamental, matches[:, 0], matches[:, 1])
+    return float(np.log1p((errors.clip(max=_OUTLIER) / _NOISE) ** 2).mean())
 
 
 def _refine(fundamental: Matrix, matches: Matches) -> Matrix:
+    """Gauss-Newton on Sampson's distance, among the matrices of rank 2. To fit freely and cut the rank afterwards would
+    undo much of the fit."""
     centre, spread = matches.mean((0, 1)), matches.std((0, 1)).mean() + 1e-9
-    normalise = np.array([[1, 0, -centre[0]], [0, 1, -centre[1]], [0, 0, spread]])
-    a, b = homogenise(matches[:, 0]), homogenise(matches[:, 1])
-    rows = np.einsum("ni,nj->nij", b @ normalise.T, a @ normalise.T).reshape(-1, 9)
-    for _ in range(6):
-        slope = ((a @ fundamental.T)[:, :2] ** 2 + (b @ fundamental)[:, :2] ** 2).sum(1)
-        error = epipolar_distance(fundamental, matches[:, 0], matches[:, 1])
-        weights = (error < 3) / (1 + (error / 0.3) ** 2) / (slope + 0.01 * slope.mean() + 1e-300)
-        u, s, vt = np.linalg.svd(np.linalg.eigh(rows.T @ (rows * weights[:, None]))[1][:, 0].reshape(3, 3))
-        fundamental = normalise.T @ (u * [s[0], s[1], 0]) @ vt @ normalise
-        fundamental /= np.linalg.norm(fundamental)
-    return fundamental
+    restore = np.array([[spread, 0, centre[0]], [0, spread, centre[1]], [0, 0, 1]])
+    a, b = homogenise((matches.swapaxes(0, 1) - centre) / spread)
+    fitted = restore.T @ fundamental @ restore
+    for turn in range(_STEPS + 1):
+        left, values, right = np.linalg.svd(fitted)
+        fitted = (left * [1, values[1] / values[0], 0]) @ right
+        if turn == _STEPS:
+            break
+        in_first, in_second = b @ fitted * [1, 1, 0], a @ fitted.T * [1, 1, 0]
+        slopes = (in_first**2 + in_second**2).sum(1, keepdims=True) + 1e-12
+        shifts = (b * (a @ fitted.T)).sum(1, keepdims=True) / slopes
+        errors = (shifts * np.sqrt(slopes))[:, 0]
+        rows = b[:, :, None] * (a - shifts * in_first)[:, None] - (shifts * in_second)[:, :, None] * a[:, None]
+        # In the axes of the SVD, the first entry is the scale and the last would raise the rank.
+        rows = rows.reshape(-1, 9) @ np.kron(left, right.T)[:, 1:-1] / np.sqrt(slopes)
+        pixels = np.sqrt(2) * spread * np.abs(errors)
+        weighted = rows.T * (pixels < _OUTLIER) / (1 + (pixels / _NOISE) ** 2)
+        normal = weighted @ rows
+        step = np.linalg.solve(normal + (_DAMPING * np.trace(normal) + 1e-12) * np.eye(7), weighted @ errors)
+        fitted -= left @ np.pad(step, 1).reshape(3, 3) @ right
+    fitted = np.linalg.inv(restore).T @ fitted @ np.linalg.inv(restore)
+    return fitted / np.linalg.norm(fitted)

@@ -13,6 +13,7 @@ Turns = Float[Tensor, "2 tokens 1 64"]
 """For each token and channel of a head, the cosine and the signed sine of its rotation."""
 PATCH = 16
 _HEAD = 64
+_FEW_TOKENS = 1024  # Whose whole attention matrix is small enough to hold.
 
 
 def linear(tokens: Tokens, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tokens:
@@ -64,7 +65,12 @@ def _attend(q: Tokens, k: Tokens, v: Tokens, q_turns: Turns | None, k_turns: Tur
             split = torch.addcmul(split * turns[0], partners, turns[1])
         return split.transpose(1, 2)
 
-    return F.scaled_dot_product_attention(heads(q, q_turns), heads(k, k_turns), heads(v)).transpose(1, 2).flatten(2)
+    q, k, v = heads(q, q_turns), heads(k, k_turns), heads(v)
+    if q.is_cpu and q.dtype == torch.bfloat16 and q_turns is None and k.shape[2] <= _FEW_TOKENS:
+        attended = (q * _HEAD**-0.5 @ k.mT).softmax(-1) @ v  # On a CPU, the fused kernel gains nothing from bfloat16.
+    else:
+        attended = F.scaled_dot_product_attention(q, k, v)
+    return attended.transpose(1, 2).flatten(2)
 
 
 class PatchEmbedding(nn.Module):

@@ -10,7 +10,6 @@ from jaxtyping import UInt8
 from covis.consistency.results import PairScore
 from covis.geometry.arrays import RgbImage
 from covis.geometry.camera import pixel_centres
-from covis.geometry.frame import Frame
 from covis.geometry.sampling import sample
 from covis.report.pictures import HEAT, NOT_COMPARED, reduced
 
@@ -28,7 +27,7 @@ class ErrorMaps:
     pictures: dict[str, str] = field(default_factory=dict)
     """PNG files in base64, so that they can be stored as JSON."""
 
-    def add(self, pair: PairScore, frames: tuple[Frame, Frame]) -> None:
+    def add(self, pair: PairScore) -> None:
         for (own, other), found in zip(directions(pair), pair.maps, strict=False):
             levels = ((1 + _STEPS * found.error.clip(0, 1)).round() * found.overlap).astype(np.uint8)
             self.pictures[f"{own}-{other}"] = base64.b64encode(cv2.imencode(".png", reduced(levels, _SIDE))[1]).decode()

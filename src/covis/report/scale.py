@@ -9,10 +9,10 @@ from covis.consistency.method import Method
 from covis.consistency.results import Header
 from covis.options import MethodOptions
 
-REAL_FOOTAGE = 0.005, 0.03
+REAL_FOOTAGE = 0.01, 0.045
 """What real video of a still scene scores with the default options. docs/benchmarks.md has the clips."""
 WIDE_STEPS = 0.08
-"""Real photos that are far apart score up to this."""
+"""Real footage with wide steps, or with objects close by, scores up to this."""
 _LOWEST, _TICKS = 0.002, (0.003, 0.01, 0.03, 0.1, 0.3, 1)
 
 
@@ -51,11 +51,7 @@ class Scale:
             return ""
         if score <= REAL_FOOTAGE[1]:
             return "as consistent as real video"
-        return (
-            "worse than real video, but like real photos far apart"
-            if score <= WIDE_STEPS
-            else "worse than real footage"
-        )
+        return "worse than most real video" if score <= WIDE_STEPS else "worse than real footage"
 
 
 def is_default(header: Header) -> bool:

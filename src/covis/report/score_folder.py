@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from covis.consistency.results import Header, PairScore, ScoreResult, SequenceScore
+from covis.consistency.pending import Scored
+from covis.consistency.results import Header, ScoreResult, SequenceScore
 from covis.data.scene import Scene
 from covis.data.timing import frame_times
 from covis.formats.images import write_image
-from covis.geometry.frame import Frame
 from covis.report.error_maps import COLOURS, OPACITIES, ErrorMaps, directions
 from covis.report.glossary import explained
 from covis.report.pages import script, write_page
@@ -32,12 +32,12 @@ class ScoreFolder:
         self._folder = folder
         self._maps: dict[int, ErrorMaps] = defaultdict(ErrorMaps)
 
-    def add(self, sequence: int, name: str, pair: PairScore, frames: tuple[Frame, Frame]) -> None:
-        folder = self._folder / "maps" / file_stem(sequence, name)
+    def add(self, sequence: int, name: str, scored: Scored) -> None:
+        pair, folder = scored.pair, self._folder / "maps" / file_stem(sequence, name)
         for (own, other), found in zip(directions(pair), pair.maps, strict=False):
             write_image(folder / f"{own:04d}-{other:04d}-error.png", error_levels(found), palette=HEAT)
             write_image(folder / f"{own:04d}-{other:04d}-overlap.png", found.overlap * np.uint8(255))
-        self._maps[sequence].add(pair, frames)
+        self._maps[sequence].add(pair)
 
     def finish(self, result: ScoreResult, scenes: Sequence[Scene]) -> None:
         write_text(self._folder / "scores.json", to_json(result.to_dict()))

@@ -67,10 +67,13 @@ def workers_for(device: torch.device, workers: int = WORKERS) -> int:
     return 0 if device.type == "mps" else workers
 
 
-def threaded_map(function: Callable[[Item], Result], items: Iterable[Item], workers: int = WORKERS) -> Iterator[Result]:
+def threaded_map(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int = WORKERS, *, ahead: int = 1
+) -> Iterator[Result]:
     """`map` on threads that split torch's between them, in order, reading few items ahead so that memory stays flat.
 
-    With no `workers`, the calling thread does the work.
+    With no `workers`, the calling thread does the work. `ahead` is how many items are read for each thread: with more,
+    one slow item leaves no thread idle.
     """
     if not workers:
         yield from map(function, items)
@@ -82,7 +85,7 @@ def threaded_map(function: Callable[[Item], Result], items: Iterable[Item], work
         with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(available // threads,)) as pool:
             for item in items:
                 pending.append(pool.submit(function, item))
-                if len(pending) > threads:
+                if len(pending) > ahead * threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

@@ -23,13 +23,14 @@ from covis.stereo.sweep import SweepSettings, sweep
 Positions = Float32[np.ndarray, "height width 2"]
 Span = Float[np.ndarray, "2"]
 
-_SWEEP = SweepSettings(paths=4, step_penalty=0.3, jump_penalty=3.0)
+_SWEEP = SweepSettings(paths=4, step_penalty=0.3, jump_penalty=3.0, colour_weight=0.3)
 _SEARCH = 0.2  # How far beyond the sparse matches the survey looks, as a share of the image's long side.
 _MAX_PLANES = 160
-_MAX_COST = 0.4
+_MAX_COST = 0.35
 _ROUND_TRIP = 1.5
 _SPECK, _COARSE_SPECK = 100, 30
 _REACH = 8
+_DARK = np.float32(0.01)  # Keeps the ratio of two black pixels near 1.
 _SOLID, _FRINGE = 40, np.ones((5, 5), np.uint8)
 
 
@@ -55,9 +56,19 @@ class Direction:
         speed = float(np.quantile(self.geometry.speed(places, np.full(len(places), np.median(self.parallax))), 0.9))
         return 1 / speed if speed else 0.0
 
-    def coarse(self) -> "Direction":
-        scales = np.array([np.divide(picture.coarse.shape, picture.shape)[::-1] for picture in (self.own, self.other)])
-        return Direction(self.own.coarse, self.other.coarse, self.geometry.scaled(*scales), self.matches * scales)
+    @cached_property
+    def evened(self) -> Texture:
+        """The other view's texture, with its colours under this one's exposure and white balance."""
+        own, other = (
+            sample(view.texture.colours, self.matches[None, :, side])[0] + _DARK
+            for side, view in enumerate((self.own, self.other))
+        )
+        return replace(self.other.texture, colours=self.other.texture.colours * np.median(own / other, axis=0))
+
+    def between(self, own: PreparedFrame, other: PreparedFrame) -> "Direction":
+        """For resized copies of the two views."""
+        scales = np.divide([own.shape, other.shape], [self.own.shape, self.other.shape])[:, ::-1]
+        return Direction(own, other, self.geometry.scaled(*scales), self.matches * scales)
 
     def land(self, parallax: Plane) -> Positions:
         return self.geometry.warp(pixel_centres(*self.own.shape), parallax)
@@ -81,11 +92,16 @@ class Survey:
     """The range of ρ in each direction. Sparse matches alone miss near, plain objects."""
     agreement: float
 
+    def reduced(self, factor: float) -> "Survey":
+        there, back = self.directions
+        first, second = there.own.reduced(factor), back.own.reduced(factor)
+        return replace(self, directions=(there.between(first, second), back.between(second, first)))
+
 
 def survey(directions: tuple[Direction, Direction]) -> Survey:
     spans = [np.quantile(typical_values(d.matches[:, 0], d.parallax, 3), [0.005, 0.995]) for d in directions]
     wide = [_grown(span, _SEARCH * max(d.own.shape) * d.pixel) for d, span in zip(directions, spans, strict=True)]
-    coarse = [direction.coarse() for direction in directions]
+    coarse = [d.between(d.own.coarse, d.other.coarse) for d in directions]
     swept = _sweep_both(coarse, wide, _COARSE_SPECK)
     for direction, span, found in zip(directions, spans, swept, strict=True):
         if found.matched.any():
@@ -98,6 +114,22 @@ def survey(directions: tuple[Direction, Direction]) -> Survey:
 
 def dense_warps(surveyed: Survey) -> tuple[Warp, Warp]:
     return complete_warps(surveyed.directions, _sweep_both(surveyed.directions, surveyed.spans, _SPECK))
+
+
+def enlarged(warp: Warp, small: Direction, full: Direction) -> Warp:
+    """A warp that was found between reduced views, in the pixels of the full ones."""
+    if small.own is full.own:
+        return warp
+
+    def grown(values: np.ndarray, method: int = cv2.INTER_NEAREST_EXACT) -> np.ndarray:
+        return cv2.resize(values, full.own.shape[::-1], interpolation=method)
+
+    parallax = small.geometry.parallax(pixel_centres(*small.own.shape), warp.positions).astype(np.float32)
+    there = full.land(grown(parallax, cv2.INTER_LINEAR))
+    valid, occluded = full.own.mask & inside(there, *full.other.shape), grown(warp.occluded.view(np.uint8)).view(bool)
+    assert warp.epipole is not None
+    epipole = warp.epipole * np.append(np.divide(full.own.shape, small.own.shape)[::-1], 1)
+    return Warp(there, valid, occluded, grown(warp.confidence) * valid, epipole)
 
 
 def chance_evidence(surveyed: Survey) -> float:
@@ -138,7 +170,7 @@ def _sweep_both(directions: Sequence[Direction], spans: Sequence[Span], speck: i
         wanted = (high - low) / direction.pixel if direction.pixel else 1
         most = np.clip(0.4 * max(direction.own.shape), 48, _MAX_PLANES)
         planes = WIDTH * int(np.ceil(np.clip(wanted, 1, most) / WIDTH))
-        others = [(direction.other.texture, direction.geometry)]
+        others = [(direction.evened, direction.geometry)]
         results.append(sweep(direction.own.texture, others, low, (high - low) / planes, planes, _SWEEP))
     landed = [direction.land(parallax) for direction, (parallax, _) in zip(directions, results, strict=True)]
     swept = []

@@ -11,13 +11,14 @@ from covis.geometry.sampling import distance
 from covis.matching.keypoints import Matches, likeness
 from covis.matching.outlines import Hulls, outline_misfit
 from covis.matching.prepared import PreparedFrame
-from covis.matching.two_view import MIN_MATCHES, find_matches, fundamental_candidates, motion_of
-from covis.stereo.dense import Direction, Survey, chance_evidence, dense_warps, survey
+from covis.matching.two_view import MIN_MATCHES, find_matches, fundamental_candidates, misfit, motion_of
+from covis.stereo.dense import Direction, Survey, chance_evidence, dense_warps, enlarged, survey
 from covis.stereo.interface import STATIC_MOTION, Match, Warp
 
 _UNMATCHED = Match("unmatched")
 _EPIPOLAR_TOLERANCE = 2.0
-_CONVINCING, _CLEARLY_BETTER = 0.7, 0.02  # Dense agreement, from 0 to 1.
+_CONVINCING = 0.9  # Dense agreement, from 0 to 1.
+_MISFIT_COST = 0.3  # The agreement that the matches' misfit outweighs: the coarse sweep cannot see a pixel's error.
 _OUTLINE_COST = 0.005  # The agreement that each pixel of an outline's misfit outweighs.
 _MIN_EVIDENCE, _CHANCE_MARGIN, _BEYOND_CHANCE = 0.04, 0.07, 0.45  # Shares of each view's texture that was matched.
 _SAME_OBJECT = 0.55
@@ -26,22 +27,31 @@ _MOST, _PART_MOTION = 0.85, 2.0  # So many matches must stay within so many pixe
 _Hypothesis = tuple[PlaneParallax, PlaneParallax, Matches]
 
 
-def match_pair(first: PreparedFrame, second: PreparedFrame, cameras: tuple[Camera, Camera] | None) -> Match:
+def match_pair(
+    first: PreparedFrame, second: PreparedFrame, cameras: tuple[Camera, Camera] | None, reduction: float = 1
+) -> Match:
+    """The dense sweep runs on views that are `reduction` times smaller."""
     matches = find_matches(first, second)
     if settled := settled_match(first, second, matches):
         return settled
     best, best_merit, hulls = None, -np.inf, _hulls(first, second) if cameras is None else None
     for candidate in map(survey, hypotheses(first, second, matches, cameras)):
-        misfit = outline_misfit(candidate.directions[0].geometry.fundamental, hulls) if hulls else 0
-        merit = candidate.agreement - _OUTLINE_COST * misfit
-        if merit > best_merit + _CLEARLY_BETTER:
+        fundamental = candidate.directions[0].geometry.fundamental
+        merit = candidate.agreement - _OUTLINE_COST * (outline_misfit(fundamental, hulls) if hulls else 0)
+        convincing = merit > _CONVINCING
+        merit -= _MISFIT_COST * misfit(fundamental, matches)
+        if merit > best_merit:
             best, best_merit = candidate, merit
-        if best_merit > _CONVINCING:
-            break
+            if convincing:
+                break
     if best is None:
         return _UNMATCHED
-    warps = dense_warps(best)
-    return Match("ok", warps, motion_of(matches)) if _verified(best, warps) else _UNMATCHED
+    small = best.reduced(reduction)
+    warps = dense_warps(small)
+    if not _verified(small, warps):
+        return _UNMATCHED
+    there, back = map(enlarged, warps, small.directions, best.directions)
+    return Match("ok", (there, back), motion_of(matches))
 
 
 def _verified(surveyed: Survey, warps: tuple[Warp, Warp]) -> bool:

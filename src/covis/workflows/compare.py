@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -19,7 +20,7 @@ from covis.evaluation.ranking import CompareResult, MethodScore
 from covis.options import CompareOptions
 from covis.report.error_maps import ErrorMaps
 from covis.report.tables import printable
-from covis.runtime.device import own_device
+from covis.runtime.device import own_device, threaded_map
 from covis.runtime.errors import CovisError
 from covis.runtime.output import OutputFolder
 from covis.runtime.progress import track
@@ -29,6 +30,8 @@ from covis.workflows.comparing.selection import Candidate, Selection
 from covis.workflows.comparing.summing import sum_up
 from covis.workflows.score import make_scorer
 from covis.workflows.unrecorded import comparison_files
+
+_AHEAD = 4  # Sequences that wait for each thread. Some take several times as long as others.
 
 
 @command(CompareOptions)
@@ -115,12 +118,15 @@ def _without_paths(result: CompareResult, root: Path, *others: Path | None) -> C
 def _measure(selection: Selection, evaluator: Evaluator, cache: Cache, purpose: str) -> None:
     jobs = [(candidate, name, clip) for candidate in selection.candidates for name, clip in candidate.clips.items()]
 
-    def measure(index: int, by_motion: bool = False) -> Outcome:
-        candidate, name, clip = jobs[index]
-        return evaluator.measure(printable(f"{candidate.name}/{name}"), clip, by_motion=by_motion)
+    def measured(indices: Sequence[int], by_motion: bool = False) -> Iterator[Outcome]:
+        """Sequences are scored side by side, because each is decoded and tracked on one thread."""
+        named = [(printable(f"{jobs[index][0].name}/{jobs[index][1]}"), jobs[index][2]) for index in indices]
+        workers = min(len(named), evaluator.workers) if len(named) > 1 else 0
+        scored = threaded_map(lambda job: evaluator.score(*job, by_motion=by_motion), named, workers, ahead=_AHEAD)
+        return (evaluator.complete(*job, outcome) for job, outcome in zip(named, scored, strict=True))
 
     names = [digest(candidate.name, candidate is selection.real, name) for candidate, name, _ in jobs]
-    answers = distributed.share(purpose, names, lambda index: json.dumps(asdict(measure(index))))
+    answers = distributed.share(purpose, names, lambda indices: map(json.dumps, map(asdict, measured(indices))))
     if not distributed.is_leader():
         return
     outcomes = [Outcome(**json.loads(answer)) for answer in answers]
@@ -128,11 +134,12 @@ def _measure(selection: Selection, evaluator: Evaluator, cache: Cache, purpose: 
         say([f"{reused:,} of {len(jobs):,} sequences were already measured, in {cache.folder}."])
     if unseen := [index for index, outcome in enumerate(outcomes) if not all(map(cache.holds, outcome.keys.values()))]:
         say([f"{cache.folder} is not shared with all machines, so {len(unseen):,} sequences are measured again."])
-        for index in track(unseen, "Sequences"):
-            outcomes[index] = measure(index)
+        for index, outcome in zip(track(unseen, "Sequences"), measured(unseen), strict=True):
+            outcomes[index] = outcome
     # Scores of neighbours are on another scale, so if any sequence is a video, all are paired as one.
     if any(outcome.by_motion for outcome in outcomes):
-        for index in (index for index, outcome in enumerate(outcomes) if not (outcome.by_motion or outcome.failure)):
-            outcomes[index] = measure(index, by_motion=True)
+        photos = [index for index, outcome in enumerate(outcomes) if not (outcome.by_motion or outcome.failure)]
+        for index, outcome in zip(photos, measured(photos, by_motion=True), strict=True):
+            outcomes[index] = outcome
     for (candidate, name, _), outcome in zip(jobs, outcomes, strict=True):
         candidate.record(name, outcome)

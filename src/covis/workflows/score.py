@@ -71,6 +71,11 @@ def _notes(s: SequenceScore) -> Iterator[str]:
     if (paths := s.camera_paths) and paths.lost:
         lost = f"{len(paths.lost)} of {len(paths.frames)} frames"
         yield f"{s.name}: the camera was not found at {lost}, and counts as still there."
+    if gone := [pair for pair in s.pairs if pair.collapsed >= 0.5]:
+        yield (
+            f"{s.name}: by frame {gone[0].first} a cut or a collapse has lost the opening scene, which counts as a"
+            " failure until it is back. If the clip has several shots, score each by itself."
+        )
     if s.mostly_static and s.pairing == "motion":
         yield f"{s.name}: the view neither moves nor changes, so there is no score."
     elif s.mostly_static:

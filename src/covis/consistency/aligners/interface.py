@@ -46,7 +46,8 @@ class Alignment:
     directions: tuple[Aligned, ...]
     """In the first frame's plane, then perhaps in the second's. Empty if unmatched."""
     parallax: float | None = None
-    """In pixels, if the aligner measures it."""
+    displacement: float | None = None
+    """Of the faster parts of the view. Both are in pixels, if the aligner measures them."""
 
 
 class Aligner(Protocol[Geometry]):

@@ -1,5 +1,6 @@
 """Alignment by a stereo's rigid warp. Features are warped, never images, and the warp carries no gradient."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic
 
@@ -10,6 +11,7 @@ import torch
 from covis.consistency.aligners.interface import Aligned, Alignment, Encoded
 from covis.consistency.features.interface import Features
 from covis.consistency.filters import read_at, resize
+from covis.consistency.motion import MOTION_QUANTILE
 from covis.consistency.observation import Observation
 from covis.geometry.camera import dehomogenise, homogenise, pixel_centres
 from covis.geometry.sampling import distance, sample
@@ -19,6 +21,7 @@ from covis.stereo.known_depth import match_known
 
 _COARSEST = 8  # Token maps are compared at least every this many pixels.
 _SURE = 0.7  # The confidence of the pixels that parallax is read from.
+_SPARSE = np.s_[::4, ::4]
 _PARALLAX_SAMPLES = 1000
 _PARALLAX_QUANTILE = 0.9  # A near object before a far wall shows depth, though it covers little.
 
@@ -35,7 +38,9 @@ class RigidAligner(Generic[Encoding]):
         match = self._match(first, second)
         directions = zip(match.warps or (), (first, second), (second, first), strict=False)
         aligned = tuple(_warped(*direction) for direction in directions)
-        return Alignment(match.status, match.motion, aligned, _parallax(match.warps[0]) if match.warps else None)
+        if not match.warps:
+            return Alignment(match.status, match.motion, aligned)
+        return Alignment(match.status, match.motion, aligned, _parallax(match.warps[0]), _displacement(match.warps))
 
     def _match(self, first: Encoded[Encoding], second: Encoded[Encoding]) -> Match:
         a, b = first.observation, second.observation
@@ -44,6 +49,13 @@ class RigidAligner(Generic[Encoding]):
         if a.frame.depth is None or b.frame.depth is None:
             return self.stereo.match(first.geometry, second.geometry, (a.camera, b.camera))
         return match_known((a.camera, a.frame.depth, a.frame.content), (b.camera, b.frame.depth, b.frame.content))
+
+
+def _displacement(warps: Sequence[Warp]) -> float | None:
+    moves = np.concatenate(
+        [distance(w.positions[_SPARSE], pixel_centres(*w.valid.shape)[_SPARSE])[w.covisible[_SPARSE]] for w in warps]
+    )
+    return float(np.quantile(moves, MOTION_QUANTILE)) if moves.size else None
 
 
 def _parallax(warp: Warp) -> float | None:

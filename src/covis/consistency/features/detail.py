@@ -1,5 +1,7 @@
 """The features of the `rigid` preset."""
 
+from copy import deepcopy
+
 import torch
 from torch import nn
 
@@ -9,8 +11,10 @@ from covis.geometry.frame import Frame
 from covis.networks.dino import Dino
 from covis.networks.transformer import PATCH
 from covis.runtime.batching import batched
+from covis.runtime.processor import has_instructions
 
 _DEPTH = 6  # The later blocks cost as much again, and find tampering no better.
+_HAS_BFLOAT16 = has_instructions("avx512bf16")  # DINO then takes half the time. Elsewhere it is emulated.
 _LUMA = 0.299, 0.587, 0.114
 
 
@@ -20,11 +24,17 @@ class DinoAndDetail(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.dino = Dino.pretrained()
+        del self.dino.blocks[_DEPTH:]
+        # In a list, so that it stays on the CPU when the module moves.
+        self._quick = [deepcopy(self.dino).bfloat16()] if _HAS_BFLOAT16 else []
 
     def forward(self, frame: Frame) -> Features:
         image = frame.image
         whole_patches = tuple(round(side / PATCH) * PATCH for side in image.shape[1:])
-        tokens = batched(self.dino, resize(image, whole_patches), _DEPTH)
+        if self._quick and image.is_cpu:
+            tokens = self._quick[0](resize(image, whole_patches)[None].bfloat16())[0].float()
+        else:
+            tokens = batched(self.dino, resize(image, whole_patches))
 
         # Blur and exposure scale a narrow band and leave its phase alone, so dividing by its strength undoes both.
         grey = (image * image.new_tensor(_LUMA)[:, None, None]).sum(0, keepdim=True)

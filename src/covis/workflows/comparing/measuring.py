@@ -13,9 +13,10 @@ import torch
 
 from covis.consistency.movement import Movement
 from covis.consistency.pairing import Pairing
+from covis.consistency.pending import observations
 from covis.consistency.results import CameraErrors, CameraPaths, SequenceScore
 from covis.consistency.scorer import Scorer
-from covis.consistency.sequence import observations, score_scene
+from covis.consistency.sequence import score_scene
 from covis.data.clips import Clip
 from covis.data.loading import load_scene
 from covis.data.scene import Scene
@@ -27,6 +28,7 @@ from covis.geometry.view import View
 from covis.options import CompareOptions
 from covis.quality.distributions import Samples
 from covis.report.error_maps import ErrorMaps
+from covis.runtime.device import workers_for
 from covis.runtime.errors import CovisError, first_line, machine_failure
 from covis.runtime.progress import track
 from covis.workflows.score import copy_side
@@ -43,6 +45,8 @@ class Outcome:
     """What became of a sequence, and the way back to its results."""
 
     keys: dict[str, str] = field(default_factory=dict)
+    content: str = ""
+    """A digest of its files."""
     labels: list[str] = field(default_factory=list)
     """The names of its frames."""
     times: list[float] | None = None
@@ -98,32 +102,36 @@ class Evaluator:
             self._samplers[key] = measure.sampler(local, scorer.device), [measure.version, _weights_digest(local)]
         method = scorer.method
         weights = map(_weights_digest, (method.stereo_weights, method.featup_weights, method.lpips_weights))
+        self.workers = workers_for(scorer.device) if method.rigid else 0
+        """How many sequences may be scored at once. Under the MEt3R presets, the networks fill all cores."""
         self.settings = digest(asdict(scorer.header), options.gap, *weights)
         """A digest of all that a score depends on, besides the frames."""
 
-    def measure(self, label: str, clip: Clip, *, by_motion: bool = False) -> Outcome:
-        """`by_motion` pairs photos so too."""
+    def score(self, label: str, clip: Clip, *, by_motion: bool = False) -> Outcome:
+        """The consistency score alone. Several threads may call this. `by_motion` pairs photos so too."""
         outcome, pairing = Outcome(), Pairing("motion") if by_motion else self._pairing
-
-        def keep(kind: str, settings: list[object], compute: Callable[[], Arrays]) -> None:
-            key = digest(kind, _READING, content, *settings)
-            if not self._cache.holds(key):
-                with _blaming(clip):
-                    arrays = compute()
-                self._cache.write(key, arrays)
-                outcome.computed = True
-            outcome.keys[kind] = key
-
         try:
             with _blaming(clip):
                 scene = self.scene(clip)
-                content, outcome.labels, outcome.times = content_digest(scene.files), scene.labels, frame_times(scene)
+                outcome.content = content_digest(scene.files)
+                outcome.labels, outcome.times = scene.labels, frame_times(scene)
             if self._scorer.method.rigid and clip.name not in self._masks and any(frame.mask for frame in scene.frames):
                 outcome.remarks.append("The masks stored with {} are used: what they hide is not scored.")
-            keep(_PAIRS, [self.settings, by_motion, _MAPS], partial(self._score, label, scene, pairing))
+            settings: list[object] = [self.settings, by_motion, _MAPS]
+            self._keep(clip, outcome, _PAIRS, settings, partial(self._score, label, scene, pairing))
             outcome.by_motion = outcome.sequence(self._cache, label).pairing == "motion"
+        except CovisError as error:
+            return Outcome(failure=first_line(error))
+        return outcome
+
+    def complete(self, label: str, clip: Clip, outcome: Outcome) -> Outcome:
+        """What `score` gave, with the measures of image quality and those that need cameras."""
+        if outcome.failure:
+            return outcome
+        keep = partial(self._keep, clip, outcome)
+        try:
             for key, (sampler, settings) in self._samplers.items():
-                keep(key, settings, partial(_sample, sampler, scene))
+                keep(key, settings, partial(self._sample, sampler, clip))
         except CovisError as error:
             return Outcome(failure=first_line(error))
         try:
@@ -142,9 +150,23 @@ class Evaluator:
         """As it is scored."""
         return load_scene(clip, masks=self._masks.get(clip.name), long_side=self._side, own_cameras=False)
 
+    def _sample(self, sampler: Sampler, clip: Clip) -> Arrays:
+        return {"samples": sampler(self.scene(clip)).detach().cpu().numpy()}
+
+    def _keep(
+        self, clip: Clip, outcome: Outcome, kind: str, settings: list[object], compute: Callable[[], Arrays]
+    ) -> None:
+        key = digest(kind, _READING, outcome.content, *settings)
+        if not self._cache.holds(key):
+            with _blaming(clip):
+                arrays = compute()
+            self._cache.write(key, arrays)
+            outcome.computed = True
+        outcome.keys[kind] = key
+
     def _score(self, label: str, scene: Scene, pairing: Pairing) -> Arrays:
         maps = ErrorMaps()
-        sequence = score_scene(self._scorer, scene, pairing, witness=maps.add, label=label)
+        sequence = score_scene(self._scorer, scene, pairing, witness=lambda found: maps.add(found.pair), label=label)
         return {"sequence": _packed(sequence.to_dict()), _MAPS: _packed(maps.pictures)}
 
     def _posed(self, clip: Clip, outcome: Outcome) -> Scene | None:
@@ -175,10 +197,6 @@ class Evaluator:
 def _path(label: str, scene: Scene) -> Arrays:
     errors, paths = following.follow(scene, label)
     return {"path": _packed([asdict(errors), asdict(paths)])}
-
-
-def _sample(sampler: Sampler, scene: Scene) -> Arrays:
-    return {"samples": sampler(scene).detach().cpu().numpy()}
 
 
 @contextmanager
