@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -98,7 +99,7 @@ def training(device: str, work: Path, posed: Path | None = None) -> Rows:
 def scoring(device: str, work: Path) -> Rows:
     dino = Dino().requires_grad_(False)
     dino.load_state_dict({key: rule_weights.rule_tensor(key, t.shape) for key, t in dino.state_dict().items()})
-    Dino.pretrained = lambda: dino
+    Dino.pretrained = lambda: deepcopy(dino)
     frames = synthetic.walk(33, step=0.03)
     yield (
         "rigid, a pair of a sequence",

@@ -79,6 +79,7 @@ def synthetic_weights(tmp_path, monkeypatch):
     dino = Dino().requires_grad_(False)
     dino.load_state_dict({key: rule_tensor(key, tensor.shape) for key, tensor in dino.state_dict().items()})
     monkeypatch.setattr(Dino, "pretrained", lambda: deepcopy(dino))
+    monkeypatch.setattr("covis.consistency.features.detail._HAS_BFLOAT16", False)  # A GPU runs DINO in float32.
     return {
         "stereo_weights": save_hub_folder(tmp_path / "stereo", small_tensors()),
         "featup_weights": save_featup(tmp_path / "f.ckpt"),

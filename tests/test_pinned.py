@@ -11,12 +11,12 @@ def test_rigid_scores():
     """To within what bfloat16 moves them, which only some processors use."""
     first, second, third = walk(3)
     pairs = covis.score([first, second, tampered(third)]).sequences[0].pairs
-    assert [pair.score for pair in pairs] == pytest.approx([0.001702, 0.030719], rel=0.03)
+    assert [pair.score for pair in pairs] == pytest.approx([0.001257, 0.03393], rel=0.01)
 
 
 def test_rigid_scores_under_known_cameras(tmp_path):
     scene = save_scene(tmp_path, count=3, size=(256, 192))
-    assert covis.score(scene, cameras=scene).sequences[0].score == pytest.approx(0.006363, rel=0.03)
+    assert covis.score(scene, cameras=scene).sequences[0].score == pytest.approx(0.009607, rel=0.01)
 
 
 def test_a_short_splat(tmp_path):
