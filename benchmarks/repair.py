@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -41,6 +42,13 @@ def _deformed(image: Tensor, knots: Tensor) -> Tensor:
     return F.grid_sample(image[None], grid[None], "bicubic", "reflection", align_corners=False)[0]
 
 
+def _bend(knots: Tensor) -> float:
+    """The mean length of what no homography explains. The rest is the picture of another camera."""
+    places = pixel_centres(SIZE, SIZE)[::4, ::4].reshape(-1, 1, 2)
+    moved = places + _field(knots)[::4, ::4].reshape(-1, 1, 2).numpy()
+    return np.linalg.norm(cv2.perspectiveTransform(places, cv2.findHomography(places, moved)[0]) - moved, axis=2).mean()
+
+
 def _case(frames: list[np.ndarray], foreign: np.ndarray, random: np.random.Generator) -> list[str]:
     """A patch is mended in the pixels, and a deformation in its own 5×5 knots."""
     patched, patch = paste(frames[1], foreign, random)
@@ -62,11 +70,18 @@ def _case(frames: list[np.ndarray], foreign: np.ndarray, random: np.random.Gener
     for loss in (of_pair, of_video):
         left = _descended(knots, partial(lambda loss, knots: loss(_deformed(true, knots)), loss), 0.1)
         cells.append(f"{1 - _field(left).norm(dim=-1).mean() / _field(knots).norm(dim=-1).mean():.0%}")
-    return cells
+    return [*cells, f"{1 - _bend(left) / _bend(knots):.0%}"]
 
 
 def repair(data: Path) -> None:
     random, foreign = np.random.default_rng(0), square(next(covis.load_scene(data / "scenes/bonsai").read()))
-    row("scene", "patch: change of the PSNR", "its RMS error undone", "deformation undone: a pair", "a video")
+    row(
+        "scene",
+        "patch: change of the PSNR",
+        "its RMS error undone",
+        "deformation undone: a pair",
+        "a video",
+        "of its bend",
+    )
     for name, indices in _TRIPLES.items():
         row(name, *_case(list(map(square, covis.load_scene(data / name).read(indices))), foreign, random))

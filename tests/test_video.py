@@ -20,6 +20,7 @@ from covis.consistency.motion import Motion
 from covis.consistency.softening import softened
 from covis.consistency.three_views import misses
 from covis.geometry.camera import pixel_centres
+from covis.geometry.frame import to_bytes
 from covis.geometry.sampling import sample
 
 SIZE = 96
@@ -182,6 +183,14 @@ def test_nothing_wins_by_doing_less(tmp_path, run):
     assert all(
         line.split(",")[9] for line in (tmp_path / "out/pairs.csv").read_text().splitlines()
     )  # All have weights.
+
+
+@pytest.mark.parametrize("name", ["0f47577ab3441480", "0f68374b76390082"])
+def test_a_pan_over_a_picture_of_plain_walls_is_flat(data, name):
+    still = to_bytes(next(covis.load_scene(data / f"videos/re10k/{name}.mp4").read()).image)
+    grid = 0.7 * pixel_centres(*still.shape[:2]).astype(np.float32)
+    frames = [sample(still, grid + np.float32([6 * t, t])) for t in range(12)]
+    assert score(frames, size=256, pairs="motion").is_flat
 
 
 def test_one_mask_for_all_frames_a_mask_video_and_masks_in_compare(tmp_path):

@@ -11,7 +11,7 @@ from covis.consistency.results import FLAT, SequenceScore
 from covis.geometry.camera import Camera
 
 _FROZEN = 1 / 64  # Travel, in short sides, that is too little to extrapolate a score from.
-_DEEP = 2 * FLAT  # Parallax that is clearly there. Between the two, a clip neither fails nor fails others.
+_DEEP = 1.5 * FLAT  # Parallax that is clearly there. Between the two, a clip neither fails nor fails others.
 _LEAST_TURN = np.radians(1)
 _LEAST_SHIFT = 0.01  # In the cameras' own units, which are metres or about the scene's size.
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from covis.consistency.aligners.interface import Aligned
 from covis.consistency.filters import Planes, blur, read_at
-from covis.consistency.three_views import Tracks, misses, shared_by_neighbours
+from covis.consistency.three_views import Tracks, misses_of_outer_scene, shared_by_neighbours
 
 _SOUND, _FAULTY = 0.03, 0.15  # Errors up to which a pixel is left alone, and from which it is pulled in full.
 _SPREAD = 2.0  # Pixels. The error map rounds a fault's corners off.
@@ -50,8 +50,9 @@ def straightening_loss(images: Sequence[Planes], tracks: Tracks) -> Float[Tensor
 
     Unlike a pair, three views see a deformation in every direction. The cameras are held fixed.
     """
-    shifts = torch.stack([_shifts(image, corners) for image, corners in zip(images, tracks, strict=True)])
-    errors = shifts.new_tensor(shared_by_neighbours(tracks, misses(tracks, _WIDE_NOISE)[0])) + shifts[1:] - shifts[0]
+    middle, first, last = (_shifts(image, corners) for image, corners in zip(images, tracks, strict=True))
+    errors = middle.new_tensor(shared_by_neighbours(tracks, misses_of_outer_scene(tracks, _WIDE_NOISE)))
+    errors = errors + torch.stack([middle - (first + last) / 2, last - first])
     squared = (errors.norm(dim=-1) - _REAL_MISS).relu().square()
     return (squared / (squared + _HALF_COST**2)).mean()
 

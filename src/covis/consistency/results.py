@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float
 from covis.stereo.interface import Status
 
 FORMAT = 1
-FLAT = 0.3
-"""Less parallax than this, in pixels, is the stereo's noise."""
+FLAT = 0.6
+"""Less parallax than this, in pixels, is the stereo's noise. A pan over a picture of plain walls shows up to 0.4."""
 _FLAT_SHARE = 0.05  # Of the motion. Pairs that hardly move have no parallax to show.
 
 

@@ -16,6 +16,8 @@ from covis.matching.tracking import follow_flow, track_corners
 
 Tracks = Float[np.ndarray, "views n 2"]
 Others = Float[np.ndarray, "others n 2"]
+Fit = tuple[float, Others, Others, Float[np.ndarray, " n"]]
+"""The robust cost, the misses, the epipolar lines and ρ."""
 _LEAST_TRACKS = 30  # Each view takes 11 parameters.
 _ROUNDNESS = 0.1  # The least ratio of a corner's two curvatures. A point on an edge slides along it.
 _ROUNDS = 15
@@ -61,42 +63,65 @@ def shared_by_neighbours(tracks: Tracks, errors: Others) -> Others:
     return np.median(errors[:, KDTree(tracks[0]).query(tracks[0], _NEIGHBOURS)[1]], axis=2)
 
 
-def misses(tracks: Tracks, noise: float = _NOISE) -> tuple[Others, Others]:
+def misses(tracks: Tracks) -> tuple[Others, Others]:
     """By how many pixels each other view misses the best projective scene, and the directions of its epipolar lines.
 
-    The scene is x′ ∼ H·x + ρ·e′, with one ρ for a track. It is fitted from each of the two strongest patterns in what
-    homographies leave over: with little parallax, the first may be the lens's. No focal length is needed, and a pan is
-    no special case.
+    The scene is x′ ∼ H·x + ρ·e′, with one ρ for a track. No focal length is needed, and a pan is no special case.
     """
-    spread = tracks[0].std(0).max() + 1e-9
-    points = (tracks - tracks[0].mean(0)) / spread
-    own, seen = homogenise(points[0]), points[1:]
-    offsets = _offsets(own, seen, _cameras(np.column_stack([own, np.zeros(len(own))]), seen, np.ones(len(own))))
-    patterns = np.linalg.svd(offsets.swapaxes(0, 1).reshape(len(own), -1), full_matrices=False)[0].T
-    fits = (_fitted(own, seen, rho, noise / spread) for rho in patterns[:2])
-    _, errors, lines = min(fits, key=lambda fit: fit[0])
+    own, seen, spread = _normalised(tracks)
+    _, errors, lines, _ = _best_fit(own, seen, _NOISE / spread)
     return spread * errors, lines / (np.linalg.norm(lines, axis=-1, keepdims=True) + 1e-30)
 
 
-def _fitted(
-    own: Float[np.ndarray, "n 3"], seen: Others, rho: Float[np.ndarray, " n"], noise: float
-) -> tuple[float, Others, Others]:
-    """The robust cost, the misses and the lines, once each view's H and e′ and each track's ρ are fitted in turn."""
+def misses_of_outer_scene(tracks: Tracks, noise: float) -> Others:
+    """By how many pixels the middle view, and then the last, miss the scene that the first and the last show.
+
+    A scene fitted to all three would take much of the middle view's deformation for depth. Tracks that miss by more
+    than `noise` pixels count for less.
+    """
+    own, seen, spread = _normalised(tracks[[1, 0, 2]])
+    rho, weights = _best_fit(own, seen[1:], noise / spread)[-1], np.ones(len(own))
+    for _ in range(_ROUNDS // 4):
+        offsets, lines = _sightings(own, seen, rho, weights)
+        weights = _robust(errors := offsets - rho[:, None] * lines, noise / spread)
+    return spread * errors
+
+
+def _normalised(tracks: Tracks) -> tuple[Float[np.ndarray, "n 3"], Others, float]:
+    spread = tracks[0].std(0).max() + 1e-9
+    points = (tracks - tracks[0].mean(0)) / spread
+    return homogenise(points[0]), points[1:], spread
+
+
+def _best_fit(own: Float[np.ndarray, "n 3"], seen: Others, noise: float) -> Fit:
+    """From each of the two strongest patterns in what homographies leave over: with little parallax, the first may be
+    the lens's."""
+    offsets = _sightings(own, seen, np.zeros(len(own)), np.ones(len(own)))[0]
+    patterns = np.linalg.svd(offsets.swapaxes(0, 1).reshape(len(own), -1), full_matrices=False)[0].T
+    return min((_fitted(own, seen, rho, noise) for rho in patterns[:2]), key=lambda fit: fit[0])
+
+
+def _fitted(own: Float[np.ndarray, "n 3"], seen: Others, rho: Float[np.ndarray, " n"], noise: float) -> Fit:
+    """Each view's H and e′ and each track's ρ are fitted in turn."""
     weights = np.ones(len(own))
     for _ in range(_ROUNDS):
-        cameras = _cameras(np.column_stack([own, rho]), seen, weights)
-        offsets, epipoles = _offsets(own, seen, cameras), cameras[:, None, :, 3]
-        lines = epipoles[..., :2] - seen * epipoles[..., 2:]
+        offsets, lines = _sightings(own, seen, rho, weights)
         rho = np.einsum("vnc,vnc->n", offsets, lines) / (np.einsum("vnc,vnc->n", lines, lines) + 1e-30)
-        errors = offsets - rho[:, None] * lines
-        weights = 1 / (1 + np.einsum("vnc,vnc->n", errors, errors) / len(seen) / noise**2)
-    return float(-np.log(weights).sum()), errors, lines
+        weights = _robust(errors := offsets - rho[:, None] * lines, noise)
+    return float(-np.log(weights).sum()), errors, lines, rho
 
 
-def _offsets(own: Float[np.ndarray, "n 3"], seen: Others, cameras: Float[np.ndarray, "others 3 4"]) -> Others:
-    """From where the homographies alone put the tracks."""
-    flat = own @ cameras[..., :3].swapaxes(1, 2)
-    return seen * flat[..., 2:] - flat[..., :2]
+def _robust(errors: Others, noise: float) -> Float[np.ndarray, " n"]:
+    return 1 / (1 + np.einsum("vnc,vnc->n", errors, errors) / len(errors) / noise**2)
+
+
+def _sightings(
+    own: Float[np.ndarray, "n 3"], seen: Others, rho: Float[np.ndarray, " n"], weights: Float[np.ndarray, " n"]
+) -> tuple[Others, Others]:
+    """Under the best cameras: the tracks' offsets from where the homographies alone put them, and how ρ moves them."""
+    cameras = _cameras(np.column_stack([own, rho]), seen, weights)
+    flat, epipoles = own @ cameras[..., :3].swapaxes(1, 2), cameras[:, None, :, 3]
+    return seen * flat[..., 2:] - flat[..., :2], epipoles[..., :2] - seen * epipoles[..., 2:]
 
 
 def _cameras(
