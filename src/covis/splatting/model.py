@@ -19,7 +19,7 @@ class GaussianModel:
     """It calls Adam as a function, because making a `torch.optim.Adam` imports torch's compiler, in over a second."""
 
     def __init__(self, start: Gaussians) -> None:
-        self._hold(start.map(lambda tensor: tensor.detach().clone()), [start.map(torch.zeros_like)] * 2)
+        self._hold(start.map(lambda tensor: tensor.detach().clone()), [start.map(torch.zeros_like) for _ in _MOMENTS])
         self._steps = torch.zeros((), device=start.means.device)
         self.statistics: dict[str, Shaped[Tensor, "n *any"]] = {}
         """What strategies keep about each Gaussian. The rows follow every edit, and those of new Gaussians are zero."""
@@ -27,7 +27,7 @@ class GaussianModel:
     def _hold(self, gaussians: Gaussians, moments: list[Gaussians]) -> None:
         laid_out = Gaussians.by_column if gaussians.means.is_cpu else lambda given: given.map(Tensor.contiguous)
         self.gaussians = laid_out(gaussians).map(lambda tensor: tensor.detach().requires_grad_())
-        self._moments = [laid_out(moment).map(Tensor.clone) for moment in moments]
+        self._moments = [laid_out(moment) for moment in moments]
 
     def state(self) -> dict[str, Any]:
         """The optimiser's part is laid out as `torch.optim.Adam`'s."""
@@ -40,7 +40,9 @@ class GaussianModel:
     def restored(state: Mapping[str, Any], device: torch.device) -> "GaussianModel":
         model = GaussianModel(Gaussians(**state["gaussians"]).map(lambda tensor: tensor.to(device)))
         if parts := list(state["optimiser"]["state"].values()):
-            model._hold(model.gaussians, [Gaussians(*(part[name].to(device) for part in parts)) for name in _MOMENTS])
+            model._hold(
+                model.gaussians, [Gaussians(*(part[name].to(device, copy=True) for part in parts)) for name in _MOMENTS]
+            )
             model._steps += parts[0]["step"]
         model.statistics = {name: rows.to(device) for name, rows in state.get("statistics", {}).items()}
         return model

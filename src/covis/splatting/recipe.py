@@ -108,6 +108,8 @@ class Recipe:
     ssim_share: float = 0.2
     dropout: tuple[float, float] = 0.0, 0.0
     """The share of the Gaussians hidden on each step, in the first half of the run and in the second."""
+    confirmed_dropout: float = 1.0
+    """That share is multiplied by this for the Gaussians that lie on a surface which the stereo measured."""
     random_background: bool = False
     losses: Sequence[Callable[[TrainingData, Gaussians], Loss]] = ()
     """Each is built from the training data and the starting Gaussians."""

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from covis.geometry.gaussians import Gaussians
@@ -16,6 +14,7 @@ from covis.quality.ssim import photometric_loss
 from covis.runtime.device import upload
 from covis.runtime.limits import MAX_GAUSSIANS, require_at_most
 from covis.runtime.progress import track
+from covis.splatting.dropout import dropout_gains
 from covis.splatting.model import GaussianModel
 from covis.splatting.recipe import PERIOD, Recipe, Step, default_rates
 from covis.splatting.training_data import TrainingData
@@ -72,9 +71,7 @@ def train(
             step.drawing |= recipe.filters[number % len(recipe.filters)]
         if share <= _EXACT_FROM:
             step.drawing["cutoff"] = recipe.cutoff
-        step.renderings = [
-            step.render(f, view.camera, _dropout(len(f.gaussians), recipe.dropout[share > 0.5], random)) for f in models
-        ]
+        step.renderings = [step.render(model, view.camera, dropout_gains(recipe, step, model)) for model in models]
 
         target = view.frame.pixels if background is None else view.frame.over(background)
         colours = [drawn.colour for drawn in step.renderings]
@@ -108,16 +105,3 @@ def _view_of_step(number: int, views: int, seed: int) -> int:
     """Each view has its turn in every round, in a new order."""
     done, turn = divmod(number - 1, views)
     return int(np.random.default_rng([seed, 1, done]).permutation(views)[turn])
-
-
-def _dropout(count: int, share: float, random: np.random.Generator) -> Float[Tensor, " count"] | None:
-    """A stretch of one long table, which is quicker than drawing a number for each Gaussian."""
-    if not share:
-        return None
-    gains = _dropout_gains(share, 2 ** (count.bit_length() + 1))
-    return gains[(start := int(random.integers(len(gains) - count))) : start + count]
-
-
-@lru_cache(maxsize=1)
-def _dropout_gains(share: float, count: int) -> Float[Tensor, " count"]:
-    return torch.from_numpy((np.random.default_rng(0).random(count, np.float32) >= share) / np.float32(1 - share))

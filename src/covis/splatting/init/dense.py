@@ -13,9 +13,8 @@ from covis.geometry.gaussians import Gaussians
 from covis.geometry.sampling import sample
 from covis.runtime.device import threaded_map
 from covis.splatting.init.completion import complete_depths
-from covis.splatting.init.margins import past_edges
 from covis.splatting.init.points import lift
-from covis.splatting.init.sight_lines import before_the_subject, cleared
+from covis.splatting.init.sight_lines import Blocks, before_the_subject, cleared
 from covis.splatting.training_data import TrainingData
 
 _FINEST, _TRIAL = 2.0, 8.0  # Pixels between Gaussians.
@@ -30,22 +29,20 @@ class DenseInit:
     """About the most Gaussians to place in the frames."""
     single_view: bool = True
     """Also where no second view confirms the depth."""
-    edge_fill: bool = True
-    """Continue colour and depth beyond the frames, where new views would otherwise see black."""
 
     def __call__(self, data: TrainingData) -> Gaussians:
         depths = complete_depths(data) if self.single_view else [found.depth for found in data.depths]
+        blocks = before_the_subject(data.capture)
 
         def place(spacing: float) -> Gaussians:
             return Gaussians.join(
-                *threaded_map(lambda index: _lift_view(data, depths, index, spacing), range(len(depths)))
+                *threaded_map(lambda index: _lift_view(data, depths, index, spacing, blocks), range(len(depths)))
             )
 
-        cloud = place(max(_TRIAL * math.sqrt(len(place(_TRIAL)) / self.budget), _FINEST))
-        return Gaussians.join(cloud, past_edges(cloud, data)) if self.edge_fill else cloud
+        return place(max(_TRIAL * math.sqrt(len(place(_TRIAL)) / self.budget), _FINEST))
 
 
-def _lift_view(data: TrainingData, depths: Sequence[Plane], index: int, spacing: float) -> Gaussians:
+def _lift_view(data: TrainingData, depths: Sequence[Plane], index: int, spacing: float, blocks: Blocks) -> Gaussians:
     """The surfaces that no earlier view has placed."""
     view, found = data.views[index], data.depths[index]
     size = math.ceil(view.frame.width / spacing), math.ceil(view.frame.height / spacing)
@@ -65,4 +62,4 @@ def _lift_view(data: TrainingData, depths: Sequence[Plane], index: int, spacing:
     image = cv2.resize(view.frame.array(), size, interpolation=cv2.INTER_AREA)
     doubted = guessed & (not informed and not view.frame.is_cut_out)
     sure, guesses = (lift(camera, depth, image, chosen & part, _SIZE, _OPACITY) for part in (~doubted, doubted))
-    return Gaussians.join(sure, cleared(guesses, camera, before_the_subject(data.capture)))
+    return Gaussians.join(sure, cleared(guesses, camera, blocks))

@@ -23,6 +23,8 @@ Classifier = Callable[[Float[Tensor, "n 3"]], Float[Tensor, " n"]]
 Weights = Callable[[int, Rendering], Float[Tensor, " n"]]
 """Of each Gaussian, from the index of a training view and its rendering."""
 _WIDTH, _STEPS, _BATCH = 64, 1000, 2048
+_REFRESH = 10  # Steps between two runs of the classifier. The centres move far less than it resolves meanwhile.
+_TANGENTS = "tangents for the proximity loss"
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,15 @@ class Proximity:
         weights = self.weights(data, start.means.device)
 
         def loss(step: Step) -> Tensor:
-            parts = zip(step.models, step.renderings, strict=True)
-            return torch.stack(
-                [(weights(step.index, drawn) * (1 - nearness(model.gaussians.means))).mean() for model, drawn in parts]
-            ).sum()
+            terms = []
+            for model, drawn in zip(step.models, step.renderings, strict=True):
+                means = model.gaussians.means
+                if step.number % _REFRESH == 1 or _TANGENTS not in model.statistics:
+                    model.statistics[_TANGENTS] = _tangents(nearness, means)
+                tangents = model.statistics[_TANGENTS]
+                remoteness = (tangents[:, :3] * means).sum(1) + tangents[:, 3]
+                terms.append((weights(step.index, drawn) * remoteness).mean())
+            return torch.stack(terms).sum()
 
         return loss
 
@@ -59,6 +66,14 @@ class Proximity:
             return weights[rows, columns].where(within, outside)
 
         return weigh
+
+
+def _tangents(nearness: Classifier, means: Float[Tensor, "n 3"]) -> Float[Tensor, "n 4"]:
+    """The slopes and the offset of the linear function that 1 − `nearness` is around each centre."""
+    means = means.detach().requires_grad_()
+    remoteness = 1 - nearness(means)
+    (slopes,) = torch.autograd.grad(remoteness.sum(), means)
+    return torch.stack([*slopes.T, remoteness - (slopes * means).sum(1)]).detach().T
 
 
 def train_classifier(points: Float[Tensor, "n 3"], device: str | torch.device = "cpu") -> Classifier:

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from covis.geometry.gaussians import Gaussians
 from covis.splatting.backdrop import with_backdrop
 from covis.splatting.init.dense import DenseInit
 from covis.splatting.losses.smoothness import DepthSmoothness
+from covis.splatting.margins import with_margins
 from covis.splatting.raster.layout import SCREEN_BLUR
 from covis.splatting.recipe import Recipe
 from covis.splatting.strategies.detail import Detail
@@ -29,13 +31,13 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         """Many views hold the scene in place themselves, and need less restraint."""
         return float(np.interp(views, (9, 24), (few, many)))
 
-    dropout = by_views(0.2, 0.1), by_views(max(0.3 - 0.01 * views, 0.2), 0.05)
+    dropout = by_views(0.35, 0.2), by_views(0.35, 0.15)
     rates = {"log_scales": 0.07, "quaternions": 0.02, "opacity_logits": 0.075, "sh_dc": 0.015, "sh_rest": 7.5e-4}
     # The number of Gaussians follows the photos' size, but more slowly than their pixels do.
     size = math.sqrt(np.mean([camera.width * camera.height for camera in data.cameras]) / _USUAL_PIXELS)
     most = round((130_000 + 4_000 * views) * max(size, 1))
     return Recipe(
-        init=DenseInit(80_000 + 3_000 * views, "single-view" not in without, "edge-fill" not in without),
+        init=DenseInit(80_000 + 3_000 * views, "single-view" not in without),
         steps=round(np.interp(views, (0, 24, 48), (500, 1300, 1700))),
         rates={"means": by_views(0.78, 0.36) * data.pixel_size, **rates},
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
@@ -47,12 +49,18 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         filters=_FILTERS,
         cutoff=0.016,
         dropout=(0, 0) if "dropout" in without else dropout,
+        confirmed_dropout=0.2,
         random_background=True,
         losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.2, 0.1))],
         strategies=[
             SizeLimit(by_views(40, 60), least=0.4),
-            Fading(1.0 if "fading" in without else 1 - 0.045 / max(views, 3), faint=0.03),
+            Fading(1.0 if "fading" in without else 1 - 0.036 / max(views, 3), faint=0.03),
             *([] if "detail" in without else [Detail(0.6, begins=0.33, rounds=3, most=most)]),
         ],
-        finish=None if "edge-fill" in without else with_backdrop,
+        finish=None if "edge-fill" in without else with_surroundings,
     )
+
+
+def with_surroundings(data: TrainingData, trained: Gaussians) -> Gaussians:
+    """With guesses wherever new views would otherwise see black."""
+    return with_backdrop(data, with_margins(data, trained))

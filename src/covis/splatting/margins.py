@@ -19,12 +19,15 @@ _SAMPLES = 3
 _BEHIND = 1.3  # A guess that is too near hides real surfaces from other views.
 
 
-def past_edges(cloud: Gaussians, data: TrainingData) -> Gaussians:
-    """Look through each camera with a wider frame, and fill what is empty from the surfaces around it."""
-    scene = replace(cloud, opacity_logits=torch.ones(len(cloud)))
+def with_margins(data: TrainingData, trained: Gaussians) -> Gaussians:
+    """Look through each camera with a wider frame, and fill what is empty from the surfaces around it.
+
+    It comes after training, which would paint plain walls on these distant guesses and let the walls fade.
+    """
+    scene = trained
     # With cameras all round, a guess among them would block other views, so it goes behind the scene.
     nearest = 1.3 * np.quantile(data.depth_sample, 0.98) if data.all_round else 0
-    blocks = before_anything(data.capture, cloud.means.numpy())
+    blocks = before_anything(data.capture, trained.means.numpy())
     for view in track([view for view in data.views if not view.frame.is_cut_out], "Filling past the edges"):
         factor = _CELLS / max(view.frame.width, view.frame.height)
         coarse = view.camera.resized(
@@ -38,5 +41,6 @@ def past_edges(cloud: Gaussians, data: TrainingData) -> Gaussians:
         if known.any():
             *colour, depth = (smooth(plane / np.maximum(alpha, 1e-6), known, None, reach=5) for plane in sums)
             guesses = lift(camera, _BEHIND * depth.clip(min=nearest), np.dstack(colour), ~known, size=0.8, opacity=0.9)
-            scene = Gaussians.join(scene, cleared(guesses, camera, blocks))
-    return scene.map(lambda tensor: tensor[len(cloud) :])
+            guesses = cleared(guesses, camera, blocks)
+            scene = Gaussians.join(scene, replace(guesses, sh_rest=torch.zeros(len(guesses), *scene.sh_rest.shape[1:])))
+    return scene
