@@ -16,7 +16,7 @@ from covis.stereo.filling import smooth
 
 _CELLS, _MARGIN = 84, 25  # Coarse cells along a frame's long side, and added on every side.
 _SAMPLES = 3
-_BEHIND = 1.3  # A guess that is too near hides real surfaces from other views.
+_BEHIND = 1.7  # A guess that is too near hides real surfaces from other views.
 
 
 def with_margins(data: TrainingData, trained: Gaussians) -> Gaussians:

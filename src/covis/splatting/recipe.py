@@ -111,6 +111,8 @@ class Recipe:
     confirmed_dropout: float = 1.0
     """That share is multiplied by this for the Gaussians that lie on a surface which the stereo measured."""
     random_background: bool = False
+    exposure: bool = False
+    """Whether to learn each photo's exposure and white balance."""
     losses: Sequence[Callable[[TrainingData, Gaussians], Loss]] = ()
     """Each is built from the training data and the starting Gaussians."""
     strategies: Sequence[Strategy] = ()

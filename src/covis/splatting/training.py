@@ -15,6 +15,7 @@ from covis.runtime.device import upload
 from covis.runtime.limits import MAX_GAUSSIANS, require_at_most
 from covis.runtime.progress import track
 from covis.splatting.dropout import dropout_gains
+from covis.splatting.exposure import Exposure, evened, learn_exposure, matched_exposures
 from covis.splatting.model import GaussianModel
 from covis.splatting.recipe import PERIOD, Recipe, Step, default_rates
 from covis.splatting.training_data import TrainingData
@@ -30,6 +31,8 @@ class TrainState:
     losses: list[float] = field(default_factory=list)
     """The photometric loss of each finished step."""
     models: list[GaussianModel] = field(default_factory=list)
+    exposures: dict[int, Exposure] = field(default_factory=dict)
+    """By their indices, of the views whose exposure is learned."""
 
 
 @torch.enable_grad()
@@ -47,6 +50,8 @@ def train(
     start = replace(start, sh_rest=torch.zeros(len(start), (recipe.sh_degree + 1) ** 2 - 1, 3))
     start = start.map(lambda tensor: tensor.to(device))
     models = state.models = state.models or [GaussianModel(start) for _ in range(recipe.models)]
+    if recipe.exposure and not state.exposures:
+        state.exposures = {index: gains.to(device) for index, gains in matched_exposures(data).items()}
     losses, strategies = [make(data, start) for make in recipe.losses], recipe.strategies
     first_rates = {**default_rates(data), **recipe.rates}
     full = [View(replace(view.frame, pixels=view.frame.image), view.camera) for view in data.views]
@@ -75,6 +80,8 @@ def train(
 
         target = view.frame.pixels if background is None else view.frame.over(background)
         colours = [drawn.colour for drawn in step.renderings]
+        if (exposure := state.exposures.get(index)) is not None:
+            target = evened(view.frame, target, colours[0].detach(), exposure)
         if (weights := data.beliefs[index]) is not None:
             weights = cv2.resize(weights, (view.frame.width, view.frame.height), interpolation=cv2.INTER_AREA)
             colours = [target.lerp(colour, upload(weights, device)) for colour in colours]
@@ -85,6 +92,8 @@ def train(
         loss.backward()
         rates = {name: rate * recipe.final_rate_shares.get(name, 1) ** share for name, rate in first_rates.items()}
         with torch.no_grad():
+            if exposure is not None:
+                learn_exposure(exposure, target, colours[0])
             for strategy in strategies:
                 strategy.after_backward(step)
             for trained in models:

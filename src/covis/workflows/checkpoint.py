@@ -90,11 +90,12 @@ class Checkpoint:
 
     def state(self, device: torch.device) -> TrainState:
         models = [GaussianModel.restored(state, device) for state in self._content.get("fields", [])]
-        return TrainState(self._content.get("losses", []), models)
+        exposures = {index: gains.to(device) for index, gains in self._content.get("exposures", {}).items()}
+        return TrainState(self._content.get("losses", []), models, exposures)
 
     def keep(self, state: TrainState, surely: bool = False) -> None:
         if (began := time.monotonic()) >= self._next_save or surely:
-            self._save(losses=state.losses, fields=[model.state() for model in state.models])
+            self._save(losses=state.losses, fields=[model.state() for model in state.models], exposures=state.exposures)
             self._next_save = began + _PATIENCE * (time.monotonic() - began)
 
     def _save(self, **parts: Any) -> None:

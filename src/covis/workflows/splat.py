@@ -141,7 +141,7 @@ def splat(options: SplatOptions) -> SplatResult:
             say([f"No other view confirms {listed(lost)}: the splat may be wrong there."])
 
         # Training.
-        chosen = choice(data := choice.prepare(data))
+        chosen = choice(data)
         start, state = chosen.init(data), checkpoint.state(trainer)
         chosen = replace(chosen, init=lambda _: start, steps=chosen.steps if o.steps is None else o.steps)
         trained = train(data, chosen, o.seed, state, watcher.training(start, chosen.steps, checkpoint.keep), trainer)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from covis.runtime.errors import CovisError
-from covis.splatting.exposure import even_exposure
 from covis.splatting.losses import LOSSES
 from covis.splatting.recipe import Recipe
 from covis.splatting.recipes.fast import fast
@@ -49,9 +48,6 @@ class RecipeChoice:
     @property
     def resolved_host(self) -> str | None:
         return self.host or ("corgs" if self.name == "comapgs" else None)
-
-    def prepare(self, data: TrainingData) -> TrainingData:
-        return even_exposure(data) if self.name == "fast" and "exposure" not in self.without else data
 
     def __call__(self, data: TrainingData) -> Recipe:
         recipe = self._build(data)

@@ -51,6 +51,7 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         dropout=(0, 0) if "dropout" in without else dropout,
         confirmed_dropout=0.2,
         random_background=True,
+        exposure="exposure" not in without,
         losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.2, 0.1))],
         strategies=[
             SizeLimit(by_views(40, 60), least=0.4),
