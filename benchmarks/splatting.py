@@ -107,21 +107,22 @@ def scale(run: Runs) -> None:
 
 
 def weighing(run: Runs) -> None:
-    for scene in ("fern", "horns"):
-        clean = run(scene, 9, "--lpips")["psnr"]
-        print(f"{scene}: {clean - run(scene, 9, '--weigh-consistency')['psnr']:.2f} dB lost on clean views")
-        for kind, sigma in (("spoiled", 4), ("patched", 0))[: 2 if scene == "fern" else 1]:
-            spoiled = spoil(run.data / "scenes", scene, run.out / f"{kind}-{scene}", sigma)
-            lost, won = run(spoiled, 9)["psnr"], run(spoiled, 9, "--weigh-consistency")
-            print(f"{kind}: {(won['psnr'] - lost) / (clean - lost):.0%} won back, dropping {won['dropped']}")
+    """At half the size, to save time."""
+    for scene, sigma in (("horns", 4), ("room", 4), ("fortress", 0), ("fern", 4)):
+        spoiled = spoil(run.data / "scenes", scene, run.out / f"spoiled-{scene}", sigma)
+        clean, lost = (run(photos, 9, "--size", 256)["psnr"] for photos in (scene, spoiled))
+        won = run(spoiled, 9, "--size", 256, "--weigh-consistency")
+        print(f"{scene}: {(won['psnr'] - lost) / (clean - lost):.0%} won back, dropping {won['dropped']}")
+    for scene in ("horns", "room"):
+        run(scene, 9, "--size", 256, "--weigh-consistency")
 
 
 def spoil(scenes: Path, scene: str, copy: Path, sigma: float) -> Path:
     """The second, fifth and eighth of nine training views are deformed, and get three foreign patches each."""
     photos, random = load_scene(scenes / scene, protocol=True).frames, np.random.default_rng(1)
     foreign = load_scene(scenes / "bonsai").posed().frames
-    (copy / "images").mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(scenes / scene / "poses_bounds.npy", copy / "poses_bounds.npy")
+    shutil.copytree(scenes / scene, copy, ignore=shutil.ignore_patterns("images*"), dirs_exist_ok=True)
+    (copy / "images").mkdir(exist_ok=True)
     for index, photo in enumerate(photos):
         image = to_bytes(read_image(photo.source, profile=False).image)
         if index in benchmark_split(len(photos), 9)[0][1::3]:

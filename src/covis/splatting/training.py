@@ -43,6 +43,7 @@ def train(
     state: TrainState | None = None,
     keep: Callable[[TrainState], None] = lambda state: None,
     device: str | torch.device = "cpu",
+    task: str = "Training",
 ) -> Gaussians:
     """`state` is brought up to date at each step from which training can go on, and then passed to `keep`."""
     start, state = recipe.init(data), state or TrainState()
@@ -62,7 +63,7 @@ def train(
     ]
 
     unread: list[Tensor] = []  # To read each loss at once would be to wait for the GPU.
-    for number in track(range(len(state.losses) + 1, recipe.steps + 1), "Training"):
+    for number in track(range(len(state.losses) + 1, recipe.steps + 1), task):
         random, index = np.random.default_rng([seed, 0, number]), _view_of_step(number, len(full), seed)
         share = number / recipe.steps
         is_small = recipe.small_every and number % recipe.small_every == 1

@@ -41,7 +41,7 @@ def candidate_matches(views: Sequence[PreparedFrame], cameras: Sequence[Camera])
     """SIFT matches between nearby views. The cameras only choose the pairs, so the matches can test them."""
     keypoints = [view.sift for view in track(views, "Finding keypoints")]
     pairs = track(nearby_pairs(cameras), "Matching views")
-    return {(i, j): mutual_matches(keypoints[i], keypoints[j], ratio=0.85) for i, j in pairs}
+    return {(i, j): mutual_matches(keypoints[i], keypoints[j], ratio=0.85, rounded=True) for i, j in pairs}
 
 
 def match_views(

@@ -133,7 +133,7 @@ def splat(options: SplatOptions) -> SplatResult:
         watcher.placed(placed.training)
         weighed = Weighed(placed.training, placed.matches)
         if o.weigh_consistency:
-            weighed = weigh(placed.training, networks, placed.matches)
+            weighed = weigh(placed.training, networks, placed.matches, stereo)
         if o.weigh_consistency or not (depths := placed.depths):
             depths = posed_depths(stereo, weighed.believed(), weighed.matches)
         data = TrainingData(weighed.views, depths, model, "cleaning" not in o.without, weighed.weights)
