@@ -12,8 +12,10 @@ import covis
 from covis.geometry.camera import pixel_centres
 from covis.geometry.capture import describe_capture
 from covis.quality.psnr import psnr
+from covis.splatting.dropout import confirmed
 from covis.splatting.init.completion import _continue_surfaces, complete_depths
 from covis.splatting.init.dense import DenseInit
+from covis.splatting.margins import with_margins
 from covis.splatting.training_data import TrainingData
 from covis.stereo.interface import DepthMap
 
@@ -46,8 +48,8 @@ def test_a_view_borrows_the_depth_that_others_measured(exact):
 
 
 def test_guesses_fill_the_edges_and_hide_nothing_from_nearby(exact):
-    seen, filled = (DenseInit(20_000, edge_fill=fill)(exact) for fill in (False, True))
-    filled = replace(filled, opacity_logits=torch.full((len(filled),), 2.0))
+    seen = DenseInit(20_000)(exact)
+    filled = with_margins(exact, replace(seen, opacity_logits=torch.full((len(seen),), 2.0)))
     capture = describe_capture(CAMERAS, seen.means.numpy())
     assert covis.render(filled, replace(CAMERAS[0], fx=120, fy=120)).alpha.mean() > 0.9
     is_seen = torch.arange(len(filled)) < len(seen)
@@ -55,6 +57,12 @@ def test_guesses_fill_the_edges_and_hide_nothing_from_nearby(exact):
     for lookout in (capture.orbiting(0, -35, 20), capture.orbiting(2, 35, 20), capture.orbiting(2, 35, 0)):
         alone = covis.render(white, lookout, opacity_gains=is_seen).colour.sum()
         assert covis.render(white, lookout).colour.sum() > 0.95 * alone
+
+
+def test_only_points_on_a_measured_surface_are_confirmed(exact):
+    pixels, depths = pixel_centres(120, 160)[::9, ::9], exact.depths[1].depth[::9, ::9]
+    on, off, behind = (torch.tensor(CAMERAS[1].unproject(pixels, f * depths)).flatten(0, 1) for f in (1, 0.4, -1))
+    assert confirmed(on.float(), exact).all() and not confirmed(torch.cat([off, behind]).float(), exact).any()
 
 
 def test_orbiting_keeps_the_subject_in_the_middle():

@@ -92,6 +92,32 @@ def test_the_depth_loader_agrees_with_the_models_own_processor(tmp_path, kind):
     torch.testing.assert_close(loaded(covis.as_frame("cup", image).image), expected, atol=1e-4, rtol=1e-3)
 
 
+def test_depth_pro_gives_inverse_depth(tmp_path):
+    """Its processor gives depth, so the two must multiply to a constant."""
+    transformers = pytest.importorskip("transformers")
+    vit = {"model_type": "dinov2", "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 4}
+    config = transformers.DepthProConfig(
+        fusion_hidden_size=8,
+        patch_size=8,
+        intermediate_hook_ids=[0],
+        intermediate_feature_dims=[8],
+        scaled_images_ratios=[0.5, 1.0],
+        scaled_images_overlap_ratios=[0.0, 0.25],
+        scaled_images_feature_dims=[8, 8],
+        initializer_range=0.15,
+        **{f"{part}_model_config": dict(vit) for part in ("image", "patch", "fov")},
+    )
+    torch.manual_seed(0)
+    model = transformers.DepthProForDepthEstimation(config).eval().requires_grad_(False)
+    torch.nn.init.constant_(model.head.layers[-2].bias, 2.0)
+    processor = transformers.DepthProImageProcessor(size={"height": 32, "width": 32})
+    model.save_pretrained(tmp_path), processor.save_pretrained(tmp_path)
+    image = skimage.data.coffee()[:32, :32]
+    depth = processor.post_process_depth_estimation(model(**processor(images=image, return_tensors="pt")), [(32, 32)])
+    product = DepthModel(tmp_path).inverse_depth(covis.as_frame("cup", image).image) * depth[0]["predicted_depth"]
+    assert depth[0]["predicted_depth"].std() > 1e-3 and (product - 1).abs().max() < 1e-3
+
+
 @pytest.mark.parametrize("relative", [True, False])
 def test_alignment_recovers_middleburys_depth_from_an_unknown_scale_and_shift(relative):
     disparity = skimage.data.stereo_motorcycle()[2]
@@ -146,6 +172,20 @@ def test_the_proximity_loss_pulls_towards_the_cloud_with_the_papers_weights(trai
     vars(crowded)["scene_score"] = 0.85
     assert Proximity().weights(crowded)(0, drawn).tolist() == pytest.approx([1, 1 / 2, 1 / 3, 0.5, 0.5])
     assert Proximity(False, False).weights(crowded)(0, drawn).tolist() == [1, 1, 1, 0, 0]
+
+
+def test_the_proximity_loss_and_its_gradient_are_the_papers(training_data):
+    start = ComapInit()(training_data)
+    model = GaussianModel(replace(start, means=start.means * 1.1))
+    step = Step(training_data, 1, 100, 0, training_data.views[0], [model], 0, None, np.random.default_rng(0))
+    step.renderings, means = [step.render(model, step.view.camera)], model.gaussians.means
+    weights = Proximity().weights(training_data)(0, step.renderings[0])
+    found, expected = (
+        Proximity()(training_data, start)(step),
+        (weights * (1 - train_classifier(start.means)(means))).mean(),
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(*(torch.autograd.grad(len(means) * loss, means)[0] for loss in (found, expected)))
 
 
 def test_pseudo_cameras_stay_near_the_training_ones(training_data, round_about):

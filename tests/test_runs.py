@@ -9,13 +9,14 @@ import skimage.data
 import torch
 from browser import LAPTOP, PHONE, browser, chromium  # noqa: F401
 from PIL import Image
-from synthetic import save_scene
+from synthetic import photograph, save_scene
 
 import covis
 from covis.data.loading import load_scene
 from covis.geometry.camera import pixel_centres
 from covis.geometry.sampling import sample
-from covis.splatting.exposure import even_exposure
+from covis.quality.psnr import psnr
+from covis.splatting.exposure import matched_exposures
 from covis.splatting.training_data import TrainingData
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import posed_depths
@@ -54,15 +55,19 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
     assert covis.splat(scene, tmp_path, steps=1, overwrite=True).metrics.steps == 1
 
 
-def test_exposure_is_evened_and_an_even_one_is_left_alone(tmp_path):
-    views = load_scene(save_scene(tmp_path, count=3)).views()
-    depths, gains = posed_depths(BuiltinStereo(), views), torch.tensor([0.7, 0.75, 0.8])[:, None, None]
-    dark = covis.View(covis.as_frame("dark", views[1].frame.image * gains), views[1].camera)
-    evened = even_exposure(TrainingData([views[0], dark, views[2]], depths)).views
-    assert evened[0] is views[0] and evened[2] is views[2]
-    assert (evened[1].frame.image - views[1].frame.image).abs().mean() < 0.005
-    shaded = covis.View(covis.as_frame("shaded", views[1].frame.image * 0.9), views[1].camera)
-    assert even_exposure(TrainingData([views[0], shaded, views[2]], depths)).views[1] is shaded
+def test_a_darkened_and_tinted_photo_does_not_stain_the_splat(tmp_path):
+    views, gains = load_scene(save_scene(tmp_path, count=3)).views(), torch.tensor([0.85, 0.9, 0.95])
+    depths = posed_depths(BuiltinStereo(), views)
+    dark = covis.View(covis.as_frame("dark", views[1].frame.image * gains[:, None, None]), views[1].camera)
+    found = matched_exposures(TrainingData(photos := [views[0], dark, views[2]], depths))
+    assert list(found) == [1] and found[1].exp().tolist() == pytest.approx(gains.tolist(), abs=0.01)
+    assert not matched_exposures(TrainingData(views, depths))
+
+    def stain(**options):
+        gaussians = covis.splat(photos, tmp_path / "out", steps=150, overwrite=True, **options).gaussians
+        return (covis.render(gaussians, dark.camera).colour - views[1].frame.image).mean().abs()
+
+    assert stain() < 0.25 * stain(without=["exposure"])
 
 
 @pytest.fixture(scope="module")
@@ -80,11 +85,14 @@ def spoiled(tmp_path_factory):
     return scene, covis.splat(scene, scene.parent / "out", views=7, steps=100, weigh_consistency=True)
 
 
-def test_weighing_drops_outliers_and_ignores_a_patch(spoiled):
+def test_weighing_drops_an_outlier_straightens_a_deformed_view_and_ignores_a_patch(spoiled):
     scene, result = spoiled
-    assert result.metrics.dropped == ["view02.png", "view06.png"]
+    assert result.metrics.dropped == ["view06.png"]
+    given, true = load_scene(scene).views([2])[0].frame.image, photograph(result.views[1].camera)[0]
+    before, after = (psnr(image, covis.as_frame("", true).image) for image in (given, result.views[1].frame.image))
+    assert after > before + 4
     weights = weigh(result.views, torch.device("cpu")).weights
-    assert weights[2][40:110, 150:220].mean() < 0.1 and min(map(np.mean, weights[:2] + weights[3:])) > 0.99
+    assert weights[3][40:110, 150:220].mean() < 0.1 and min(map(np.mean, weights[:1] + weights[4:])) > 0.98
     plain = covis.splat(scene, scene.parent / "plain", views=7, steps=100)
     assert result.metrics.psnr > plain.metrics.psnr + 0.5
 
@@ -96,7 +104,7 @@ def test_the_report_shows_every_part(spoiled, browser, size):  # noqa: F811
     page, headings = tab.page, ["What to photograph next", "Photos left out", "What the photos cover", "Test views"]
     assert page.title() == "scene" and page.locator("h2").all_inner_texts() == [*headings, "Training"]
     assert page.locator("#verdict").inner_text() == f"{metrics['verdict'].title()}: {metrics['verdict_reason']}"
-    assert len(tab.image_widths()) == 1 + 2 + 3 * 5 + 3 * 2 + 2 and min(tab.image_widths()) > 100 and tab.fits()
+    assert len(tab.image_widths()) == 1 + 1 + 3 * 6 + 3 * 2 + 2 and min(tab.image_widths()) > 100 and tab.fits()
     assert page.locator(".hero").bounding_box()["y"] < size[1] / 3
     assert set(page.locator(".plan text").all_text_contents()) >= set(metrics["training_views"])
     assert page.get_by_text(f"{metrics['psnr']:.2f}", exact=True).is_visible() and not page.get_by_text("LPIPS").count()

@@ -15,6 +15,7 @@ from PIL import Image, ImageCms
 from synthetic import camera_at, photograph, save_frames, save_scene, save_video, walk, write_colmap
 
 import covis
+from covis.data.splits import benchmark_split
 
 SIZE = 160, 120
 CAMERAS = [camera_at(x=x, y=0.3 * x * x, yaw=8 * x, size=SIZE) for x in (-0.6, -0.3, 0, 0.3, 0.6)]
@@ -162,6 +163,13 @@ def test_the_convention_that_would_fit_is_suggested(change, advice):
 def test_real_shuffled_cameras_are_refused(data):
     with pytest.raises(covis.CovisError, match="do not fit the photos"):
         covis.splat(data / "awkward" / "shuffled-cameras", "out", steps=0)
+
+
+def test_true_cameras_round_a_woven_cloth_are_kept(data):
+    """False matches in the weave fit a geometry of their own better than they fit the true one."""
+    scene = covis.load_scene(data / "scenes" / "bonsai", protocol=True).posed()
+    views = scene.views(benchmark_split(len(scene), 12)[0][2:7])
+    assert covis.splat(views, "out", steps=0).metrics.unplaced == []
 
 
 def test_map_coordinates_give_the_same_splat():

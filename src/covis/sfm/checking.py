@@ -26,7 +26,7 @@ _LOOSEST = 0.0125  # In long sides: about 0.8°. Phone tracking and unmodelled d
 _TIGHTEST, _TIMES_USUAL = 0.004, 4  # Where the better pairs fit closely, the others must too.
 _FREE_TOLERANCE = 1.5  # In pixels, for a geometry that is fitted to the matches themselves.
 _CELLS, _IN_A_CELL = 25, 2  # Matches are thinned on this grid, so that a patterned rug cannot outvote the rest.
-_LEAST_MATCHES = 30  # False matches reach about 20 on some rigid geometry by chance.
+_BY_CHANCE, _LEAST_MATCHES = 20, 30  # False matches reach about the first on some rigid geometry by chance.
 _LEAST_TRACKS = 12
 _DEPTH_RATIO = 0.1  # As a logarithm. Keypoints that two pairs triangulate agree far better than this.
 _SEARCHED = 24  # How many more views are tried for one that fits none of its supposed neighbours.
@@ -48,7 +48,7 @@ class _Link:
     matches: Matches
     spread: Matches
     support: int
-    """How many of `spread` one rigid geometry explains."""
+    """How many of `spread` one rigid geometry explains, less the false ones that a repeated pattern may add."""
 
 
 def misplaced_views(
@@ -93,7 +93,9 @@ def _link(matches: Matches, camera: Camera) -> _Link | None:
     if fundamental is None:
         return None
     support = int((epipolar_distance(fundamental, *spread.swapaxes(0, 1)) < _FREE_TOLERANCE).sum())
-    return _Link(matches, spread, support) if support >= max(_LEAST_MATCHES, len(spread) / 4) else None
+    if support < max(_LEAST_MATCHES, len(spread) / 4):
+        return None
+    return _Link(matches, spread, support - round(_BY_CHANCE * (1 - support / len(spread))))
 
 
 def _misses(
