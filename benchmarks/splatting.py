@@ -7,6 +7,7 @@ from costs import command  # isort: skip
 
 import json
 import shutil
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -57,24 +58,32 @@ def more_views(run: Runs) -> None:
     llff(run, (6, 9))
 
 
-def depths(run: Runs) -> None:
-    """A stand-in for a depth model: the inverse depth of a 16-view splat, which leaves out the test views, under an
-    unknown scale and shift and a smooth warp of up to 5 %."""
-    run("horns", 16)
-    reference, random = covis.read_ply(run.out / "horns-16" / "scene.ply"), np.random.default_rng(0)
-    scene, folder = load_scene(run.data / "scenes" / "horns", protocol=True), run.out / "stand-in"
+def stand_in(run: Runs, name: str) -> Path:
+    """For a depth model: the inverse depth of a 16-view splat, which leaves out the test views, under an unknown scale
+    and shift and a smooth warp of up to 5 %."""
+    run(name, 16)
+    reference, random = covis.read_ply(run.out / f"{name}-16" / "scene.ply"), np.random.default_rng(0)
+    scene, folder = load_scene(run.data / "scenes" / name, protocol=True), run.out / f"stand-in-{name}"
     folder.mkdir(exist_ok=True)
     for view in scene.views(benchmark_split(len(scene), 3)[0]):
         drawn = covis.render(reference, view.camera)
         warp = cv2.resize(random.uniform(-0.05, 0.05, (3, 4)), (view.frame.width, view.frame.height))
         inverse = (drawn.alpha / drawn.depth).numpy() * (1 + warp)
         np.save(folder / Path(view.frame.name).stem, random.uniform(5, 50) * inverse + random.uniform(0, 1))
-    run("horns", 3, "--lpips", "--depths", folder)
+    return folder
+
+
+def depths(run: Runs) -> None:
+    run("horns", 3, "--lpips", "--depths", stand_in(run, "horns"))
 
 
 def published(run: Runs) -> None:
-    for recipe in ("corgs", "comapgs"):
-        run("fern", 3, "--recipe", recipe, "--lpips")
+    """At full length, and at half the size to save time."""
+    fern = partial(run, "fern", 3, "--size", 252, "--lpips", "--recipe")
+    fern("corgs")
+    fern("comapgs", "--depths", stand_in(run, "fern"))
+    fern("comapgs")
+    fern("fast")
 
 
 def bonsai(run: Runs) -> None:
@@ -86,9 +95,9 @@ def bonsai(run: Runs) -> None:
 
 
 def paper_ablation(run: Runs) -> None:
+    fern = partial(run, "fern", 3, "--size", 252, "--steps", 3000, "--lpips", "--recipe", "comapgs")
     for cloud, loss in product((["multi-view", "single-view"], ["single-view"], []), (["proximity"], [])):
-        without = ["--without", *cloud, *loss] if cloud + loss else []
-        run("fern", 6, "--recipe", "comapgs", "--steps", 400, "--lpips", *without)
+        fern(*(["--without", *cloud, *loss] if cloud + loss else []))
 
 
 def fast_ablation(run: Runs) -> None:

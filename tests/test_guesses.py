@@ -12,7 +12,7 @@ import covis
 from covis.geometry.camera import pixel_centres
 from covis.geometry.capture import describe_capture
 from covis.quality.psnr import psnr
-from covis.splatting.dropout import confirmed
+from covis.splatting.confirmation import confirmed
 from covis.splatting.init.completion import _continue_surfaces, complete_depths
 from covis.splatting.init.dense import DenseInit
 from covis.splatting.margins import with_margins

@@ -109,13 +109,13 @@ def test_depth_pro_gives_inverse_depth(tmp_path):
     )
     torch.manual_seed(0)
     model = transformers.DepthProForDepthEstimation(config).eval().requires_grad_(False)
-    torch.nn.init.constant_(model.head.layers[-2].bias, 2.0)
+    torch.nn.init.constant_(model.head.layers[-2].bias, 50.0)
     processor = transformers.DepthProImageProcessor(size={"height": 32, "width": 32})
     model.save_pretrained(tmp_path), processor.save_pretrained(tmp_path)
     image = skimage.data.coffee()[:32, :32]
     depth = processor.post_process_depth_estimation(model(**processor(images=image, return_tensors="pt")), [(32, 32)])
     product = DepthModel(tmp_path).inverse_depth(covis.as_frame("cup", image).image) * depth[0]["predicted_depth"]
-    assert depth[0]["predicted_depth"].std() > 1e-3 and (product - 1).abs().max() < 1e-3
+    assert depth[0]["predicted_depth"].log().std() > 0.01 and (product - 1).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize("relative", [True, False])

@@ -13,6 +13,7 @@ from covis.splatting.losses.smoothness import DepthSmoothness
 from covis.splatting.margins import with_margins
 from covis.splatting.raster.layout import SCREEN_BLUR
 from covis.splatting.recipe import Recipe
+from covis.splatting.strategies.averaging import Averaging
 from covis.splatting.strategies.detail import Detail
 from covis.splatting.strategies.fading import Fading
 from covis.splatting.strategies.size_limit import SizeLimit
@@ -38,7 +39,7 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
     most = round((130_000 + 4_000 * views) * max(size, 1))
     return Recipe(
         init=DenseInit(80_000 + 3_000 * views, "single-view" not in without),
-        steps=round(np.interp(views, (0, 24, 48), (500, 1300, 1700))),
+        steps=round(np.interp(views, (0, 24, 48), (560, 1500, 1900))),
         rates={"means": by_views(0.78, 0.36) * data.pixel_size, **rates},
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
         betas=(0.8, by_views(0.98, 0.995)),
@@ -48,15 +49,17 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         small_every=4,
         filters=_FILTERS,
         cutoff=0.016,
+        ssim_share=0.4,
         dropout=(0, 0) if "dropout" in without else dropout,
         confirmed_dropout=0.2,
         random_background=True,
         exposure="exposure" not in without,
         losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.2, 0.1))],
         strategies=[
-            SizeLimit(by_views(40, 60), least=0.4),
-            Fading(1.0 if "fading" in without else 1 - 0.036 / max(views, 3), faint=0.03),
-            *([] if "detail" in without else [Detail(0.6, begins=0.33, rounds=3, most=most)]),
+            SizeLimit(by_views(40, 60), least=0.45, confirmed=0.7),
+            Fading(1.0 if "fading" in without else 1 - 0.06 / max(views, 3), faint=0.03, confirmed=0.27),
+            *([] if "detail" in without else [Detail(0.5, begins=0.33, rounds=3, most=most, unconfirmed=0.15)]),
+            Averaging(0.85),
         ],
         finish=None if "edge-fill" in without else with_surroundings,
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from covis.splatting.confirmation import by_confirmation
 from covis.splatting.recipe import Step, Strategy
 from covis.splatting.strategies.densification import halves
 
@@ -20,6 +21,8 @@ class Detail(Strategy):
     most: int
     """Gaussians in all."""
     every: int = 50
+    unconfirmed: float = 1.0
+    """How much a pull counts away from the measured surfaces, where detail would be in the wrong place."""
 
     def _watches(self, step: Step) -> bool:
         first = -(-round(self.begins * step.total) // self.every) * self.every
@@ -38,7 +41,7 @@ class Detail(Strategy):
     def after_update(self, step: Step) -> None:
         if self._watches(step) and step.number % self.every == 0:
             model = step.models[0]
-            pulls = model.statistics.pop(f"pulls for {self}")
+            pulls = model.statistics.pop(f"pulls for {self}") * by_confirmation(step, model, 1.0, self.unconfirmed)
             count = min(round(self.share * len(pulls)), max(self.most - len(pulls), 0))
             split = torch.zeros_like(pulls, dtype=torch.bool).index_fill_(0, pulls.topk(count).indices, True)
             model.edit(~split, halves(model.gaussians.map(lambda tensor: tensor[split]), step.random))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from covis.runtime.device import upload
+from covis.splatting.confirmation import by_confirmation
 from covis.splatting.recipe import Step, Strategy
 
 _EVERY = 10
@@ -18,6 +19,8 @@ class SizeLimit(Strategy):
     """The largest deviation, as seen from the nearest training camera."""
     least: float = 0.0
     """And the smallest."""
+    confirmed: float = 1.0
+    """The smallest is multiplied by this on a measured surface."""
 
     def after_update(self, step: Step) -> None:
         if step.number % _EVERY == 0 or step.number == step.total:
@@ -28,4 +31,5 @@ class SizeLimit(Strategy):
                 offsets, cameras = model.gaussians.means.T - centre[:, None], positions - centre
                 nearest = torch.addmm(cameras.square().sum(1, keepdim=True), cameras, offsets, alpha=-2).amin(0)
                 pixel = (nearest + offsets.square().sum(0)).clamp_(min=1e-30).log_().mul_(0.5).add_(log_angle)
-                model.gaussians.log_scales.T.clamp_(pixel + math.log(self.least or 1e-9), pixel + math.log(self.pixels))
+                least = math.log(self.least or 1e-9) + by_confirmation(step, model, math.log(self.confirmed), 0)
+                model.gaussians.log_scales.T.clamp_(pixel + least, pixel + math.log(self.pixels))
