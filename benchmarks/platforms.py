@@ -13,7 +13,7 @@ PLATFORMS = {
     "Linux, x86-64": "x86_64-manylinux_2_28",
     "Linux, ARM": "aarch64-manylinux_2_28",
 }
-PYTHONS = "3.11", "3.12", "3.13", "3.14"
+PYTHONS = "3.14", "3.15"
 
 
 def resolve(platform: str, python: str) -> str:

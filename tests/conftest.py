@@ -5,6 +5,10 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import pytest
 
+# The hub's client overflows on a timeout of years, which mirrors set to mean "wait".
+if "HF_HUB_ETAG_TIMEOUT" in os.environ:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ["HF_HUB_ETAG_TIMEOUT"]), 86_400))
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):

@@ -11,6 +11,7 @@ from colmap_library import load_pycolmap
 from PIL import Image
 from scipy.spatial.transform import Rotation
 from synthetic import camera_at, photograph, walk
+from torch.jit._script import script
 
 import covis
 from covis.consistency.pairing import Pairing
@@ -194,12 +195,12 @@ class MeanOfFrames(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_i3d_is_given_whole_clips_of_ten_frames(tmp_path):
-    torch.jit.script(MeanOfFrames()).save(tmp_path / "i3d.pt")
+    script(MeanOfFrames()).save(tmp_path / "i3d.pt")
     network = I3D.load(tmp_path / "i3d.pt")
     frames = frames_of(np.full((40, 60, 3), 10 * index, np.uint8) for index in range(25))
     torch.testing.assert_close(I3D.samples(network, frames, CPU), torch.arange(20).reshape(2, 10) * 20 / 255 - 1)
     assert not len(I3D.samples(network, frames[:9], CPU))
 
-    torch.jit.script(torch.nn.ReLU()).save(tmp_path / "other.pt")
+    script(torch.nn.ReLU()).save(tmp_path / "other.pt")
     with pytest.raises(covis.CovisError, match=r"other\.pt"):
         I3D.load(tmp_path / "other.pt")

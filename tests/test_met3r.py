@@ -100,7 +100,8 @@ def test_pairs_of_a_batch_never_mix(weights, tmp_path, name):
         assert scores[0].item() == pytest.approx(-10 * error.log10().item(), abs=1e-3)
 
 
-def test_lpips_matches_torchmetrics(tmp_path):
+@pytest.mark.filterwarnings("ignore:Environment variable TORCH_FORCE")
+def test_lpips_matches_torchmetrics(tmp_path, monkeypatch):
     pytest.importorskip("torchvision")
     from torchmetrics.functional.image.lpips import _LPIPS
 
@@ -108,7 +109,9 @@ def test_lpips_matches_torchmetrics(tmp_path):
 
     first, second = noise(2, 3, 70, 90)
     for name, stages in (("vgg", lpips._VGG), ("alex", lpips._ALEXNET)):
-        theirs = _LPIPS(net=name, pnet_rand=True, spatial=name == "alex")
+        with monkeypatch.context() as patch:  # torch no longer opens the files that torchmetrics ships, unless trusted.
+            patch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+            theirs = _LPIPS(net=name, pnet_rand=True, spatial=name == "alex")
         torch.save(
             {"features." + ".".join(key.split(".")[-2:]): value for key, value in theirs.net.state_dict().items()},
             tmp_path / "net.pth",
@@ -163,6 +166,21 @@ def test_pickles_load_with_aliases_and_without_a_second_decoder(tmp_path):
     )
     network = Mast3r.pretrained("dust3r", tmp_path / "model.pth")
     assert torch.equal(network.dec_blocks2[3].mlp.fc1.weight, tensors["dec_blocks.3.mlp.fc1.weight"])
+
+
+def test_checkpoints_from_before_the_zip_format_are_read_and_run_no_code(tmp_path):
+    def saved(content):
+        torch.save(content, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+        return tmp_path / "old.pth"
+
+    whole = torch.rand(4, 6)
+    tensors = torch.nn.BatchNorm2d(3).state_dict() | {"whole": whole, "part": whole.T[1:], "half": whole.half()}
+    torch.testing.assert_close(read_tensors(saved({"model": tensors})), dict(tensors), atol=0, rtol=0)
+    (tmp_path / "short.pth").write_bytes(saved(tensors).read_bytes()[:-5])
+    with pytest.raises(covis.CovisError, match="cut short"):
+        read_tensors(tmp_path / "short.pth")
+    with pytest.raises(covis.CovisError, match="not only weights"):
+        read_tensors(saved({"model": print}))
 
 
 def test_pickles_run_no_code(tmp_path):

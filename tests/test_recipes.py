@@ -109,7 +109,7 @@ def test_depth_pro_gives_inverse_depth(tmp_path):
     )
     torch.manual_seed(0)
     model = transformers.DepthProForDepthEstimation(config).eval().requires_grad_(False)
-    torch.nn.init.constant_(model.head.layers[-2].bias, 50.0)
+    torch.nn.init.constant_(model.head.layers[-2].bias, 500.0)
     processor = transformers.DepthProImageProcessor(size={"height": 32, "width": 32})
     model.save_pretrained(tmp_path), processor.save_pretrained(tmp_path)
     image = skimage.data.coffee()[:32, :32]

@@ -222,10 +222,12 @@ def test_json_and_the_output_folder(tmp_path, run):
 
 
 def test_real_footage_beats_the_generators(data):
+    """The generators' frames are photos, so the video is paired as they are."""
+
     def mean(*parts):
         return fmean(sequence.matched_score for sequence in covis.score(data.joinpath(*parts)).sequences)
 
-    real = covis.score(data / "videos" / "re10k" / "0c11dbe781b1c11c.mp4").sequences[0]
+    real = covis.score(data / "videos" / "re10k" / "0c11dbe781b1c11c.mp4", gap=1).sequences[0]
     assert real.unmatched == 0
     assert real.score < mean("generated/rooms/photonvs/0000") < mean("generated/rooms/geogpt/0000")
     assert mean("generated/orbit/real") < mean("generated/orbit/sv3d") < mean("generated/orbit/stable-zero123")

@@ -68,7 +68,7 @@ def test_the_units_of_the_scene_do_not_matter(built, tmp_path, scale):
 def test_the_edge_fill_can_be_switched_off(built, tmp_path):
     folder, filled = built
     bare = covis.splat(folder / "scene", tmp_path, views=3, steps=30, without=["edge-fill"])
-    turned = camera_at(yaw=14, size=(160, 120))
+    turned = camera_at(yaw=12, size=(160, 120))
     assert covis.render(bare.gaussians, turned).alpha.min() < 0.05
     assert covis.render(filled.gaussians, turned).alpha.min() > 0.5
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -16,11 +16,10 @@ from covis.cli.terminal import terminal
 from covis.runtime.errors import CovisError
 from covis.runtime.files import to_json
 
-Result = TypeVar("Result")
 _PRINTED_INPUTS = 20  # A longer table by input is only in the report.
 
 
-def _run(function: Callable[..., Result], options: dict[str, Any]) -> Result:
+def _run[Result](function: Callable[..., Result], options: dict[str, Any]) -> Result:
     with terminal():
         return function(**options)
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from covis.consistency.results import PairScore
 from covis.runtime.errors import CovisError
 from covis.runtime.limits import MAX_HELD_FRAMES, require_at_most
 
-Item = TypeVar("Item")
 Mode = Literal["motion", "neighbours", "first", "all"]
 
 
@@ -36,7 +35,7 @@ class Pairing:
             return frames * (frames - 1) // 2
         return max(frames - self.step, 0)
 
-    def __call__(self, items: Iterable[Item]) -> Iterator[tuple[tuple[int, Item], tuple[int, Item]]]:
+    def __call__[Item](self, items: Iterable[Item]) -> Iterator[tuple[tuple[int, Item], tuple[int, Item]]]:
         """Numbered pairs from one pass over `items`, holding only those that are still needed. Not by motion."""
         held: deque[tuple[int, Item]] = deque()
         for current in enumerate(items):

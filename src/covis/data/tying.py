@@ -4,14 +4,12 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from covis.formats.cameras.entry import CameraEntry
 from covis.formats.listing import natural_order
 from covis.runtime.errors import CovisError
 
-Item = TypeVar("Item")
-Tied = tuple[list[Item | None], list[str]]
+type Tied[Item] = tuple[list[Item | None], list[str]]
 """An item or None for each frame, and what to tell the user."""
 
 
@@ -42,12 +40,12 @@ def tie_maps(names: Sequence[str], files: Sequence[Path], folder: Path, kind: st
     return by_name, [f"{folder} has no {kind} for {lacking} of the {len(names)} frames."] * bool(lacking)
 
 
-def _by_order(names: Sequence[str], items: Sequence[Item], order: Callable) -> list[Item | None]:
+def _by_order[Item](names: Sequence[str], items: Sequence[Item], order: Callable) -> list[Item | None]:
     tied = dict(zip(sorted(range(len(names)), key=lambda index: order(names[index])), items, strict=True))
     return [tied[index] for index in range(len(names))]
 
 
-def _by_name(names: Sequence[str], keys: Sequence[str], items: Sequence[Item]) -> list[Item | None]:
+def _by_name[Item](names: Sequence[str], keys: Sequence[str], items: Sequence[Item]) -> list[Item | None]:
     """Whatever the extension, and if need be the subfolder, so long as only one frame and one item can be meant."""
     names, keys = ([unicodedata.normalize("NFC", name) for name in side] for side in (names, keys))  # For macOS.
     tied: list[Item | None] = [None] * len(names)

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from covis.runtime.errors import CovisError
-
-Array = TypeVar("Array", np.ndarray, Tensor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +142,8 @@ def pixel_centres(height: int, width: int) -> Float[np.ndarray, "height width 2"
     return grid
 
 
-def inside(pixels: Float[Array, "*batch 2"], height: int, width: int) -> Bool[Array, "*batch"]:
+def inside[Array: (np.ndarray, Tensor)](
+    pixels: Float[Array, "*batch 2"], height: int, width: int
+) -> Bool[Array, "*batch"]:
     x, y = pixels[..., 0], pixels[..., 1]
     return (x >= 0) & (x < width) & (y >= 0) & (y < height)

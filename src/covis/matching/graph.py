@@ -224,4 +224,4 @@ def _kinds_of_place(frame: Frame) -> Int[np.ndarray, "height width"]:
 def _extent(frame: Frame) -> float:
     """The long side of the content's box, so that a small object covers as many cells as a whole scene."""
     content = frame.content
-    return max(content.any(0).sum(), content.any(1).sum(), CELLS)
+    return max(int(content.any(0).sum()), int(content.any(1).sum()), CELLS)

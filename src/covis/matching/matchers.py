@@ -1,7 +1,7 @@
 """The ways to match two photos, behind one interface."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -14,14 +14,12 @@ from covis.networks.aliked import Aliked
 from covis.networks.lightglue import load_lightglue
 from covis.runtime.device import workers_for
 
-Description = TypeVar("Description")
-
 MATCHING_SIDE = 800
 """Photos are matched within this long side."""
 _REACH, _COMPANY = 0.05, 3  # A true match has this many others within this many long sides of it, in both photos.
 
 
-class Matcher(Protocol[Description]):
+class Matcher[Description](Protocol):
     """Matches are in the frames' pixels, and a point of a photo has exactly the same position in all its matches."""
 
     @property

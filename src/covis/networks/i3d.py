@@ -3,7 +3,6 @@
 import warnings
 from pathlib import Path
 
-import torch
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -25,7 +24,9 @@ class I3d(nn.Module):
         super().__init__()
         path = _PUBLISHED.path(local)
         with reading(path, "a TorchScript I3D"), warnings.catch_warnings(action="ignore", category=FutureWarning):
-            self.network = torch.jit.load(path, map_location="cpu").eval()
+            from torch.jit._serialization import load  # PyTorch keeps TorchScript, but no longer under a public name.
+
+            self.network = load(path, map_location="cpu").eval()
             if "return_features" not in [argument.name for argument in self.network.forward.schema.arguments]:
                 raise ValueError("it is not StyleGAN-V's i3d_torchscript.pt")
 

@@ -8,17 +8,18 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+from zipfile import is_zipfile
 
 import torch
 from huggingface_hub import constants, get_session, hf_hub_download, hf_hub_url, list_repo_files, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from covis.networks.unzipped import read_unzipped
 from covis.runtime.errors import CovisError, first_line, reading
 from covis.runtime.progress import track
 
-Network = TypeVar("Network", bound=nn.Module)
 _HUB_FILE = "model.safetensors"
 FOLDER_VARIABLE = "COVIS_WEIGHTS"
 """Names a folder that is searched first for every model. Its files are the user's own, so no digest is checked."""
@@ -152,7 +153,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         if path.suffix == ".safetensors":
             return load_file(path)
         with torch.serialization.safe_globals([argparse.Namespace]):
-            stored = torch.load(path, map_location="cpu", weights_only=True)
+            stored = torch.load(path, "cpu", weights_only=True) if is_zipfile(path) else read_unzipped(path)
         return dict(stored.get("state_dict", stored.get("model", stored)))
 
 
@@ -177,7 +178,7 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
-def load_into(network: Network, tensors: Mapping[str, Tensor], source: object) -> Network:
+def load_into[Network: nn.Module](network: Network, tensors: Mapping[str, Tensor], source: object) -> Network:
     """Give a network built on the meta device its tensors, frozen. Extra tensors are left alone."""
     wanted = network.state_dict()
     for name, shape in ((name, tensor.shape) for name, tensor in wanted.items()):

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,8 +14,6 @@ from torch import Tensor
 
 from covis.runtime.errors import CovisError, first_line
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 WORKERS = 8  # Each thread holds a cost volume, and Python's share of the work does not scale further.
 
 
@@ -67,7 +64,7 @@ def workers_for(device: torch.device, workers: int = WORKERS) -> int:
     return 0 if device.type == "mps" else workers
 
 
-def threaded_map(
+def threaded_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], workers: int = WORKERS, *, ahead: int = 1
 ) -> Iterator[Result]:
     """`map` on threads that split torch's between them, in order, reading few items ahead so that memory stays flat.

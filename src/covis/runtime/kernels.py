@@ -4,25 +4,23 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Compiler:
     def __init__(self, **options: bool) -> None:
         self._options = options
 
-    def __call__(self, function: Function) -> Function:
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
         return numba.njit(error_model="numpy", no_cfunc_wrapper=True, **self._options)(function)
 
 
 kernel = _Compiler(cache=True, nogil=True, _nrt=True)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """For helpers that only kernels call. They may take and return `Lanes`, and cannot allocate or return arrays:
     reference counting is off, because its atomic operations cost more than the helpers themselves."""
     helper: Any = _Compiler(forceinline=True, no_cpython_wrapper=True, _nrt=False)(function)

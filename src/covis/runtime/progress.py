@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
-Item = TypeVar("Item")
 Listener = Callable[[str, int, int | None], None]
 """Called with the task's name, the steps done and the total if it is known. A task ends with done == total."""
 
@@ -22,7 +20,7 @@ def report_progress(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def track(items: Iterable[Item], task: str, total: int | None = None) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], task: str, total: int | None = None) -> Iterator[Item]:
     listener = _listener.get()
     total = len(items) if isinstance(items, Sized) else total
     done = 0

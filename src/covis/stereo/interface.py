@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, Protocol
 
 import numpy as np
 from jaxtyping import Float
@@ -15,7 +15,6 @@ from covis.matching.keypoints import Matches
 from covis.runtime.progress import track
 
 Status = Literal["ok", "static", "unmatched"]
-Encoding = TypeVar("Encoding")
 PairMatches = Mapping[tuple[int, int], Matches]
 """Candidate matches by the two views' indices, the lower first, in the pixels of those views. Some may be wrong."""
 
@@ -62,7 +61,7 @@ class DepthMap:
     """The x, y and depth of sparse matches, less those that an earlier view holds."""
 
 
-class Stereo(Protocol[Encoding]):
+class Stereo[Encoding](Protocol):
     def encode(self, frame: Frame, tokens: Float[np.ndarray, "channels rows columns"] | None = None) -> Encoding:
         """All the work that depends on one frame alone. `tokens` are patch features that the caller already has."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -23,8 +22,6 @@ from covis.stereo.planes import Planes, creases, despeckled, resized, tangent_to
 from covis.stereo.plans import Plan, plan_view
 from covis.stereo.posed_matches import match_views, nearest_views, triangulate
 from covis.stereo.sweep import SweepSettings, sweep
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Level:
         cameras = [camera.resized(*view.shape[::-1]) for camera, view in zip(self.cameras, views, strict=True)]
         return Level(views, cameras, self.plans)
 
-    def each(self, work: Callable[[int], Result]) -> dict[int, Result]:
+    def each[Result](self, work: Callable[[int], Result]) -> dict[int, Result]:
         return dict(zip(self.plans, threaded_map(work, self.plans), strict=True))
 
     def geometry(self, index: int, other: int) -> PlaneParallax:

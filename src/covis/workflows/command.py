@@ -6,18 +6,14 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
 from functools import wraps
-from typing import Any, Literal, ParamSpec, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from covis.runtime.ambient import own_state
 from covis.runtime.errors import CovisError
 from covis.runtime.helps import field_helps
 
-Arguments = ParamSpec("Arguments")
-Options = TypeVar("Options")
-Result = TypeVar("Result")
 
-
-def command(
+def command[**Arguments, Options, Result](
     kind: Callable[Arguments, Options],
 ) -> Callable[[Callable[[Options], Result]], Callable[Arguments, Result]]:
     """The decorated function takes the options as its arguments, and `help` lists them."""

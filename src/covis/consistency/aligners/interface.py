@@ -1,7 +1,7 @@
 """What every aligner provides."""
 
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -12,11 +12,9 @@ from covis.consistency.filters import Planes
 from covis.consistency.observation import Observation
 from covis.stereo.interface import Status
 
-Geometry = TypeVar("Geometry")
-
 
 @dataclass(frozen=True)
-class Encoded(Generic[Geometry]):
+class Encoded[Geometry]:
     """The work done once for a frame."""
 
     observation: Observation
@@ -50,7 +48,7 @@ class Alignment:
     """Of the faster parts of the view. Both are in pixels, if the aligner measures them."""
 
 
-class Aligner(Protocol[Geometry]):
+class Aligner[Geometry](Protocol):
     def encode(self, observation: Observation, features: Features) -> Encoded[Geometry]: ...
 
     def align(self, first: Encoded[Geometry], second: Encoded[Geometry]) -> Alignment: ...

@@ -1,7 +1,6 @@
 """What the aligners that rest on a network share."""
 
 from abc import abstractmethod
-from typing import Generic, TypeVar
 
 from torch import nn
 
@@ -14,11 +13,10 @@ from covis.matching.two_view import find_matches, motion_of
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.pairs import settled_match
 
-Prepared = TypeVar("Prepared")
-Held = Encoded[tuple[Prepared, PreparedFrame | None]]
+type Held[Prepared] = Encoded[tuple[Prepared, PreparedFrame | None]]
 
 
-class LearnedAligner(nn.Module, Generic[Prepared]):
+class LearnedAligner[Prepared](nn.Module):
     """The networks invent geometry for any pair, so whether the view moved is measured by tracking corners."""
 
     def __init__(self, symmetric: bool, measure_motion: bool) -> None:

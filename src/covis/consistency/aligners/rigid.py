@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic
 
 import cv2
 import numpy as np
@@ -16,7 +15,7 @@ from covis.consistency.observation import Observation
 from covis.geometry.camera import dehomogenise, homogenise, pixel_centres
 from covis.geometry.sampling import distance, sample
 from covis.matching.two_view import MIN_MATCHES, magsac
-from covis.stereo.interface import Encoding, Match, Stereo, Warp
+from covis.stereo.interface import Match, Stereo, Warp
 from covis.stereo.known_depth import match_known
 
 _COARSEST = 8  # Token maps are compared at least every this many pixels.
@@ -27,7 +26,7 @@ _PARALLAX_QUANTILE = 0.9  # A near object before a far wall shows depth, though 
 
 
 @dataclass(frozen=True)
-class RigidAligner(Generic[Encoding]):
+class RigidAligner[Encoding]:
     stereo: Stereo[Encoding]
 
     def encode(self, observation: Observation, features: Features) -> Encoded[Encoding]:

@@ -5,11 +5,10 @@ import logging
 import math
 import re
 import struct
+from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
 
 import numpy as np
-import zstandard
 from jaxtyping import Float, UInt8
 
 from covis.formats.splats import packing
@@ -56,17 +55,19 @@ def read_spz(path: Path, axes: SpzAxes = "rub") -> Gaussians:
     return gaussians.scaled(2.0 ** -int(note["doublings"])) if note and note["doublings"] else gaussians
 
 
-def _take(stream: IO[bytes] | gzip.GzipFile, size: int) -> bytes:
+def _take(stream: BufferedIOBase, size: int) -> bytes:
     data = stream.read(size)
     if len(data) < size:
         raise ValueError("it is cut short: it holds less than its header claims")
     return data
 
 
-def _zstd_streams(file: IO[bytes] | gzip.GzipFile, streams: int) -> IO[bytes]:
+def _zstd_streams(file: BufferedIOBase, streams: int) -> BufferedIOBase:
     """Version 4 has a table of contents, then one Zstandard frame for each section."""
+    from compression import zstd
+
     file.seek(int.from_bytes(_take(file, 4), "little") + 16 * streams)
-    return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)  # type: ignore[arg-type]
+    return zstd.ZstdFile(file)
 
 
 def _decode(sections: list[UInt8[np.ndarray, "n _"]], fraction_bits: int) -> Gaussians:
