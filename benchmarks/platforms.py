@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 PLATFORMS = {
-    "macOS 14, ARM": "aarch64-apple-darwin",
+    "macOS 15, ARM": "aarch64-apple-darwin",
     "Windows, x86-64": "x86_64-pc-windows-msvc",
     "Linux, x86-64": "x86_64-manylinux_2_28",
     "Linux, ARM": "aarch64-manylinux_2_28",
@@ -21,7 +21,7 @@ def resolve(platform: str, python: str) -> str:
     done = subprocess.run(
         [*line, "--python-platform", platform, "--python-version", python],
         cwd=Path(__file__).parents[1],
-        env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"},
+        env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": "15.0"},
         capture_output=True,
         text=True,
     )
