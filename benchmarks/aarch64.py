@@ -22,7 +22,7 @@ from synthetic import save_scene, walk  # noqa: E402
 
 import covis  # noqa: E402
 
-TARGETS = {"arm64-apple-macosx14.0.0": "apple-m1", "aarch64-unknown-linux-gnu": "neoverse-n1"}
+TARGETS = {"arm64-apple-macosx15.0.0": "apple-m1", "aarch64-unknown-linux-gnu": "neoverse-n1"}
 
 
 def keep_portable_code() -> None:
@@ -39,6 +39,7 @@ def keep_portable_code() -> None:
 
 def run_every_kernel(folder: Path) -> None:
     covis.score(walk(2), size=128, device="cpu")
+    covis.recover_cameras(walk(4, step=0.3), folder / "cameras", device="cpu")
     result = covis.splat(save_scene(folder / "scene", count=3), folder / "splat", steps=10, device="cpu")
     covis.render(result.gaussians, result.views[0].camera)
 

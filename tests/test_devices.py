@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import gsplat
 import pytest
@@ -19,6 +20,7 @@ from covis.quality.ssim import compare_in_torch, photometric_loss
 from covis.runtime import batching, device
 from covis.runtime.errors import CovisError, machine_failure
 from covis.splatting.raster import cuda, gsplat_build
+from covis.splatting.raster.gsplat_build import _find_toolkit
 
 
 def project(means, quats, scales, viewmats, Ks, width, height, eps2d, near_plane, far_plane, opacities, **rest):
@@ -142,6 +144,15 @@ def test_a_failed_build_gives_the_compilers_reason_and_is_tried_again_only_after
     assert set(paths) == {str(programs)}
     assert messages[0] == messages[1] and "did not compile: host_config.h:143:2: error: unsupported GNU" in messages[0]
     assert any(str(log) in messages[0] and "FAILED" in log.read_text() for log in tmp_path.glob("builds/*.log"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in compiler is a shell script")
+def test_the_toolkit_is_found_behind_a_script(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (nvcc := tmp_path / "bin" / "nvcc").write_text(f"#!/bin/sh\necho '#$ TOP={tmp_path}/cuda/bin/..' >&2\n")
+    nvcc.chmod(0o755)
+    _find_toolkit(extensions := SimpleNamespace(CUDA_HOME=str(tmp_path)))
+    assert Path(extensions.CUDA_HOME) == tmp_path / "cuda"
 
 
 def test_the_processors_own_lack_of_memory_is_recognised():

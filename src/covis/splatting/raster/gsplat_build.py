@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from hashlib import blake2b
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -22,6 +24,7 @@ _DIAGNOSIS = re.compile(r"\b(error|fatal)\b( #[\w-]+)?\s*:|\berror C\d+|\bKilled
 def load_gsplat() -> None:
     """Load gsplat's kernels, building them if need be. Raises a `CovisError` that says why they cannot be had."""
     gsplat = import_extra("gsplat", "cuda", "splatting on a GPU")
+    _find_toolkit(import_extra("torch.utils.cpp_extension", "cuda", "splatting on a GPU"))
     log = _failure_log(gsplat.__version__)
     if log.is_file():
         raise _build_error(log.read_text("utf-8", "replace"), log)
@@ -41,6 +44,16 @@ def load_gsplat() -> None:
         raise CovisError("gsplat found no CUDA toolkit (nvcc) to compile its kernels with")
 
 
+def _find_toolkit(extensions: Any) -> None:
+    """torch takes the folder above nvcc for the toolkit, which is wrong if that nvcc is a link or a script."""
+    home = Path(extensions.CUDA_HOME or "")
+    if extensions.CUDA_HOME and not (home / "include" / "cuda_runtime.h").is_file():
+        with suppress(OSError):
+            plan = subprocess.run([home / "bin" / "nvcc", "--dryrun", "-E", "none.cu"], capture_output=True, text=True)
+            if top := re.search(r"^#\$ TOP=(.+)$", plan.stderr, re.MULTILINE):
+                extensions.CUDA_HOME = str(Path(top[1]).resolve())
+
+
 def _build_error(output: str, log: Path) -> CovisError:
     lines = output.splitlines() or ["no output"]
     reason = next((line for line in lines if _DIAGNOSIS.search(line)), lines[-1]).strip()
@@ -54,7 +67,7 @@ def _failure_log(version: str) -> Path:
     nvcc = shutil.which("nvcc", path=extensions.CUDA_HOME and os.fspath(Path(extensions.CUDA_HOME, "bin")))
     compilers = [Path(path) for path in (nvcc, shutil.which(extensions.get_cxx_compiler())) if path]
     setup = (
-        [version, torch.__version__, sys.version],
+        [version, torch.__version__, sys.version, extensions.CUDA_HOME],
         [(str(path.resolve()), path.stat().st_mtime) for path in compilers],
         [os.environ.get(name) for name in _BUILD_SETTINGS],
         [torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())],
