@@ -7,6 +7,7 @@ from costs import command  # isort: skip
 
 import json
 import shutil
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -24,7 +25,16 @@ from covis.formats.images import read_image, write_image
 from covis.geometry.frame import to_bytes
 
 Part = Literal[
-    "llff", "more-views", "depths", "published", "bonsai", "paper-ablation", "fast-ablation", "scale", "weighing"
+    "llff",
+    "more-views",
+    "depths",
+    "published",
+    "bonsai",
+    "paper-ablation",
+    "fast-ablation",
+    "scale",
+    "weighing",
+    "exposure",
 ]
 
 
@@ -87,11 +97,8 @@ def published(run: Runs) -> None:
 
 
 def bonsai(run: Runs) -> None:
-    """The lengths give 3dgs about the time that fast takes, and then twice that."""
-    for views, lengths in {12: [2500], 24: [2600, 4100]}.items():
-        run("bonsai", views, "--lpips")
-        for steps in lengths:
-            run("bonsai", views, "--lpips", "--recipe", "3dgs", "--steps", steps)
+    for views in (12, 24):
+        run("bonsai", views)
 
 
 def paper_ablation(run: Runs) -> None:
@@ -118,7 +125,7 @@ def scale(run: Runs) -> None:
 def weighing(run: Runs) -> None:
     """At half the size, to save time."""
     for scene, sigma in (("horns", 4), ("room", 4), ("fortress", 0), ("fern", 4)):
-        spoiled = spoil(run.data / "scenes", scene, run.out / f"spoiled-{scene}", sigma)
+        spoiled = spoil(run, scene, sigma)
         clean, lost = (run(photos, 9, "--size", 256)["psnr"] for photos in (scene, spoiled))
         won = run(spoiled, 9, "--size", 256, "--weigh-consistency")
         print(f"{scene}: {(won['psnr'] - lost) / (clean - lost):.0%} won back, dropping {won['dropped']}")
@@ -126,20 +133,42 @@ def weighing(run: Runs) -> None:
         run(scene, 9, "--size", 256, "--weigh-consistency")
 
 
-def spoil(scenes: Path, scene: str, copy: Path, sigma: float) -> Path:
+def exposure(run: Runs) -> None:
+    """At half the size. The first photo is darkened by 15 %, and the last is tinted by 8 % in red and blue."""
+    for scene in ("fern", "horns"):
+        gains = {0: 0.85, 2: np.array([1.08, 1, 0.92])}
+        changed = edited(run, scene, 3, "tinted", lambda place, image, gains=gains: image * gains.get(place, 1))
+        run(scene, 3, "--size", 256)
+        run(changed, 3, "--size", 256)
+        run(changed, 3, "--size", 256, "--without", "exposure")
+
+
+def spoil(run: Runs, scene: str, sigma: float) -> Path:
     """The second, fifth and eighth of nine training views are deformed, and get three foreign patches each."""
-    photos, random = load_scene(scenes / scene, protocol=True).frames, np.random.default_rng(1)
-    foreign = load_scene(scenes / "bonsai").posed().frames
-    shutil.copytree(scenes / scene, copy, ignore=shutil.ignore_patterns("images*"), dirs_exist_ok=True)
-    (copy / "images").mkdir(exist_ok=True)
-    for index, photo in enumerate(photos):
-        image = to_bytes(read_image(photo.source, profile=False).image)
-        if index in benchmark_split(len(photos), 9)[0][1::3]:
+    foreign, random = load_scene(run.data / "scenes" / "bonsai").posed().frames, np.random.default_rng(1)
+
+    def change(place: int, image: np.ndarray) -> np.ndarray:
+        if place % 3 == 1:
             image = deform(image, random, sigma)
             for other in random.choice(len(foreign), 3):
                 patch = to_bytes(read_image(foreign[other].source).resized(*image.shape[1::-1]).image)
                 image = paste(image, patch, random, 100)[0]
-        write_image(copy / "images" / f"{photo.source.stem}.png", image)
+        return image
+
+    return edited(run, scene, 9, "spoiled", change)
+
+
+def edited(run: Runs, scene: str, views: int, name: str, change: Callable[[int, np.ndarray], np.ndarray]) -> Path:
+    """A copy of the scene, in which each training photo has been through `change`, with its place among them."""
+    source, copy = run.data / "scenes" / scene, run.out / f"{name}-{scene}"
+    photos = load_scene(source, protocol=True).frames
+    training = benchmark_split(len(photos), views)[0]
+    shutil.copytree(source, copy, ignore=shutil.ignore_patterns("images*"), dirs_exist_ok=True)
+    (copy / "images").mkdir(exist_ok=True)
+    for index, photo in enumerate(photos):
+        image = to_bytes(read_image(photo.source, profile=False).image)
+        image = change(training.index(index), image) if index in training else image
+        write_image(copy / "images" / f"{photo.source.stem}.png", image.round().clip(0, 255).astype(np.uint8))
     return copy
 
 

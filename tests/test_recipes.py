@@ -201,7 +201,9 @@ def test_pseudo_cameras_stay_near_the_training_ones(training_data, round_about):
 
 def test_the_backdrop_fills_every_direction_and_hides_nothing(training_data, round_about):
     subject = round_gaussians(np.zeros((20, 3)), np.ones((20, 3)), np.full(20, 0.5), opacity=0.99)
-    assert with_backdrop(training_data, subject) is subject
+    facing = with_backdrop(training_data, subject)
+    ahead, behind = (covis.render(facing, camera_at(z=1, yaw=yaw)).alpha for yaw in (10, 110))
+    assert ahead.min() > 0.9 and behind.median() < 0.01
     finished = with_backdrop(round_about, subject)
     for target in np.random.default_rng(0).normal(size=(6, 3)):
         camera = look_at(round_about.cameras[0], round_about.cameras[0].position, 9 * target, np.array([0, 1.0, 0]))

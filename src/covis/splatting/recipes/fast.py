@@ -32,33 +32,37 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         """Many views hold the scene in place themselves, and need less restraint."""
         return float(np.interp(views, (9, 24), (few, many)))
 
-    dropout = by_views(0.35, 0.2), by_views(0.35, 0.15)
+    dropout, coarse = (by_views(0.35, 0.2), by_views(0.35, 0.15)), by_views(0.55, 0.42)
     rates = {"log_scales": 0.07, "quaternions": 0.02, "opacity_logits": 0.075, "sh_dc": 0.015, "sh_rest": 7.5e-4}
     # The number of Gaussians follows the photos' size, but more slowly than their pixels do.
     size = math.sqrt(np.mean([camera.width * camera.height for camera in data.cameras]) / _USUAL_PIXELS)
     most = round((130_000 + 4_000 * views) * max(size, 1))
     return Recipe(
         init=DenseInit(80_000 + 3_000 * views, "single-view" not in without),
-        steps=round(np.interp(views, (0, 24, 48), (560, 1500, 1900))),
+        steps=round(np.interp(views, (0, 24, 48), (790, 1560, 1950))),
         rates={"means": by_views(0.78, 0.36) * data.pixel_size, **rates},
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
         betas=(0.8, by_views(0.98, 0.995)),
         sh_degree=round(by_views(1, 2)),
         sh_interval=by_views(0.3, 0.25),
-        coarse_share=0.33,
+        coarse_share=coarse,
         small_every=4,
         filters=_FILTERS,
         cutoff=0.016,
         ssim_share=0.4,
         dropout=(0, 0) if "dropout" in without else dropout,
-        confirmed_dropout=0.2,
+        confirmed_dropout=0.35,
         random_background=True,
         exposure="exposure" not in without,
         losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.2, 0.1))],
         strategies=[
             SizeLimit(by_views(40, 60), least=0.45, confirmed=0.7),
-            Fading(1.0 if "fading" in without else 1 - 0.06 / max(views, 3), faint=0.03, confirmed=0.27),
-            *([] if "detail" in without else [Detail(0.5, begins=0.33, rounds=3, most=most, unconfirmed=0.15)]),
+            Fading(1.0 if "fading" in without else 1 - 0.06 / max(views, 3), faint=0.03, confirmed=0.4),
+            *(
+                []
+                if "detail" in without
+                else [Detail(0.5, begins=coarse - 0.03, rounds=3, most=most, unconfirmed=0.15)]
+            ),
             Averaging(0.85),
         ],
         finish=None if "edge-fill" in without else with_surroundings,
