@@ -163,7 +163,7 @@ def edited(run: Runs, scene: str, views: int, name: str, change: Callable[[int, 
     source, copy = run.data / "scenes" / scene, run.out / f"{name}-{scene}"
     photos = load_scene(source, protocol=True).frames
     training = benchmark_split(len(photos), views)[0]
-    shutil.copytree(source, copy, ignore=shutil.ignore_patterns("images*"), dirs_exist_ok=True)
+    shutil.copytree(source, copy, ignore=shutil.ignore_patterns("images", "images_*"), dirs_exist_ok=True)
     (copy / "images").mkdir(exist_ok=True)
     for index, photo in enumerate(photos):
         image = to_bytes(read_image(photo.source, profile=False).image)

@@ -65,6 +65,8 @@ def matched_exposures(data: TrainingData) -> dict[int, Exposure]:
                 sums[[i, j]] += len(ratios) * np.array([ratio, -ratio])
                 scatters.append(_CLEAR * np.median(np.abs(ratios - ratio)))
     exposures = np.linalg.solve(normal, sums)
-    exposures -= exposures[np.abs(exposures[:, None] - exposures).sum((1, 2)).argmin()]
+    # Brightness and tint are counted apart, as a camera sets them.
+    brightness = (differences := exposures[:, None] - exposures).mean(-1, keepdims=True)
+    exposures -= exposures[(np.abs(brightness) + np.abs(differences - brightness)).sum((1, 2)).argmin()]
     differing = np.flatnonzero(np.abs(exposures).max(1) > max(np.median(scatters or 0), _UNSEEN))
     return {index: torch.tensor(exposures[index], dtype=torch.float32) for index in differing.tolist()}

@@ -34,6 +34,7 @@ _SOLID = 0.9
 _DARK = 0.02  # Added to colours before they are divided.
 _SURE, _LIKELY = 0.1, 0.04  # Differences in colour at which a region is blamed, and to which it then grows.
 _SPECK, _GAP, _FRINGE = 3, 7, 2  # Radii in pixels: of what is ignored, of holes that are closed, and of a safe border.
+_SUSPECT = 1 / 3  # Of a region.
 _DOUBTED = 0.1  # The weight of flow in a blamed region, which may only be out of place.
 _AROUND = np.ones((3, 3), np.uint8)
 
@@ -72,15 +73,21 @@ class Judgement:
         counted = self.covered & (texture >= np.median(texture))
         return float(np.median(np.abs(self.expected - self.photo).mean(-1)[counted])) if counted.any() else np.inf
 
-    def blamed(self) -> Mask:
-        """The regions whose colours lie outside those that the draft has within a pixel."""
+    def blamed(self, suspected: Mask | bool = True) -> Mask:
+        """The regions whose colours lie outside those that the draft has within a pixel. One that differs no more than
+        gloss does, which the draft lacks, must also be `suspected` on other grounds."""
         expected, photo = self.expected, self.photo
         beyond = np.maximum(cv2.erode(expected, _AROUND) - photo, photo - cv2.dilate(expected, _AROUND))
         differences = cv2.blur(beyond.max(-1).clip(min=0) * self.covered, (5, 5))
         sure = cv2.erode((differences > _SURE).view(np.uint8), _AROUND, iterations=_SPECK).view(bool)
         labels = cv2.connectedComponents((differences > _LIKELY).view(np.uint8))[1]
         grown = cv2.dilate(np.isin(labels, labels[sure]).view(np.uint8), _AROUND, iterations=_GAP + _FRINGE)
-        return cv2.erode(grown, _AROUND, iterations=_GAP).view(bool)
+        regions = cv2.connectedComponents(cv2.erode(grown, _AROUND, iterations=_GAP))[1]
+        suspicion = np.broadcast_to(suspected, regions.shape)
+        area, difference, suspect = (
+            np.bincount(regions.ravel(), w) for w in (None, differences.ravel(), suspicion.ravel())
+        )
+        return (regions > 0) & ((difference > _SURE * area) | (suspect > _SUSPECT * area))[regions]
 
     def warped(self, field: Field) -> "Judgement":
         shape = self.covered.shape

@@ -72,7 +72,7 @@ def weigh(
         if deformed := straight.mismatch() < _STRAIGHTER * judged.mismatch():
             frame, held = straightened(view.frame, field)
             view, judged, belief = View(frame, view.camera), straight, held * np.float32(_STRAIGHTENED)
-        blamed = judged.blamed()
+        blamed = judged.blamed(cv2.resize(doubts[index], judged.covered.shape[::-1]) < BELIEVED)
         if index in outliers and not (deformed and judged.mismatch() < _TIMES_USUAL * usual):
             continue
         # Where the draft is empty, the other views' word stands.
