@@ -4,6 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from covis.geometry.camera import Camera
 from covis.geometry.epipolar import PlaneParallax, epipolar_distance
+from covis.geometry.frame import as_frame
 from covis.geometry.paths import interpolate
 from covis.runtime.errors import CovisError
 
@@ -50,3 +51,9 @@ def test_interpolation_reaches_the_second_pose():
 def test_impossible_poses_are_refused(pose):
     with pytest.raises(CovisError):
         Camera(10, 10, 5, 5, 5, 5, pose)
+
+
+def test_a_frame_with_a_mask_and_a_depth_can_be_given_other_proportions():
+    keep = np.arange(64)[None].repeat(32, 0) < 16
+    frame = as_frame("photo", np.zeros((32, 64, 3), np.uint8)).with_maps(keep, 1.0 + keep).resized(8, 8)
+    assert frame.keep.sum() == 16 and frame.depth.sum() == 80

@@ -74,6 +74,9 @@ class Frame:
                 raise CovisError(
                     f"the {kind} of {self.name} has the shape {values.shape}: it must be height × width, like the frame"
                 )
+        return self._with_stretched(keep, depth)
+
+    def _with_stretched(self, keep: np.ndarray | None, depth: np.ndarray | None) -> "Frame":
         size = self.width, self.height
         return replace(
             self,
@@ -98,7 +101,7 @@ class Frame:
             pixels=smooth(self.pixels),
             mask=None if mask is None else mask[0, 0] > 0.5,
             alpha=None if self.alpha is None else smooth(self.alpha[None])[0].clamp(0, 1),
-        ).with_maps(self.keep, self.depth)
+        )._with_stretched(self.keep, self.depth)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Frame":
         """With each of its planes put through `function`, as a tensor whose last axes are height and width."""
