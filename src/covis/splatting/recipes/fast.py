@@ -32,14 +32,18 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         """Many views hold the scene in place themselves, and need less restraint."""
         return float(np.interp(views, (9, 24), (few, many)))
 
-    dropout, coarse = (by_views(0.35, 0.2), by_views(0.35, 0.15)), by_views(0.55, 0.42)
+    def growing(three: float, twenty_four: float, forty_eight: float) -> float:
+        """With the number of views, since each brings more to learn."""
+        return float(np.interp(views, (3, 24, 48), (three, twenty_four, forty_eight)))
+
+    dropout, coarse = (by_views(0.35, 0.2), by_views(0.35, 0.15)), growing(0.68, 0.42, 0.42)
     rates = {"log_scales": 0.07, "quaternions": 0.02, "opacity_logits": 0.075, "sh_dc": 0.015, "sh_rest": 7.5e-4}
     # The number of Gaussians follows the photos' size, but more slowly than their pixels do.
     size = math.sqrt(np.mean([camera.width * camera.height for camera in data.cameras]) / _USUAL_PIXELS)
-    most = round((130_000 + 4_000 * views) * max(size, 1))
+    most = round(growing(90_000, 226_000, 322_000) * max(size, 1))
     return Recipe(
-        init=DenseInit(80_000 + 3_000 * views, "single-view" not in without),
-        steps=round(np.interp(views, (0, 24, 48), (790, 1560, 1950))),
+        init=DenseInit(round(growing(45_000, 152_000, 224_000)), "single-view" not in without),
+        steps=round(growing(800, 1560, 1950)),
         rates={"means": by_views(0.78, 0.36) * data.pixel_size, **rates},
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
         betas=(0.8, by_views(0.98, 0.995)),
@@ -61,7 +65,7 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
             *(
                 []
                 if "detail" in without
-                else [Detail(0.5, begins=coarse - 0.03, rounds=3, most=most, unconfirmed=0.15)]
+                else [Detail(0.5, begins=coarse - by_views(0.1, 0.03), rounds=3, most=most, unconfirmed=0.15)]
             ),
             Averaging(0.85),
         ],
