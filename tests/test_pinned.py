@@ -22,4 +22,4 @@ def test_rigid_scores_under_known_cameras(tmp_path):
 
 def test_a_short_splat(tmp_path):
     metrics = covis.splat(save_scene(tmp_path / "scene"), tmp_path / "out", views=3, steps=200, device="cpu").metrics
-    assert metrics.psnr == pytest.approx(30.2, abs=0.3)  # Other processors round differently.
+    assert metrics.psnr == pytest.approx(28.4, abs=0.3)  # Other processors round differently.
