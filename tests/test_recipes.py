@@ -202,7 +202,7 @@ def test_pseudo_cameras_stay_near_the_training_ones(training_data, round_about):
 def test_the_backdrop_fills_every_direction_and_hides_nothing(training_data, round_about):
     subject = round_gaussians(np.zeros((20, 3)), np.ones((20, 3)), np.full(20, 0.5), opacity=0.99)
     facing = with_backdrop(training_data, subject).map(lambda tensor: tensor[len(subject) :])
-    ahead, behind = (covis.render(facing, camera_at(z=1, yaw=yaw)).alpha for yaw in (10, 110))
+    ahead, behind = (covis.render(facing, camera_at(yaw=yaw)).alpha for yaw in (10, 180))
     assert ahead.min() > 0.9 and behind.median() < 0.01
     finished = with_backdrop(round_about, subject)
     for target in np.random.default_rng(0).normal(size=(6, 3)):
