@@ -14,13 +14,14 @@ from torch import Tensor
 import covis
 from covis.geometry.camera import pixel_centres
 
-_TRIPLES = {
-    "scenes/fern": (8, 9, 10),
-    "scenes/horns": (8, 9, 10),
-    "scenes/fortress": (8, 9, 10),
-    "scenes/room": (8, 9, 10),
-    "videos/re10k/0f68374b76390082.mp4": (8, 10, 12),
-}
+_TRIPLES = [
+    *(
+        (f"scenes/{name}", (first, first + 1, first + 2))
+        for first in (8, 16)
+        for name in ("fern", "horns", "fortress", "room")
+    ),
+    *(("videos/re10k/0f68374b76390082.mp4", (first, first + 2, first + 4)) for first in (8, 18)),
+]
 
 
 def _descended(start: Tensor, loss: Callable[[Tensor], Tensor], rate: float) -> Tensor:
@@ -83,5 +84,8 @@ def repair(data: Path) -> None:
         "a video",
         "of its bend",
     )
-    for name, indices in _TRIPLES.items():
-        row(name, *_case(list(map(square, covis.load_scene(data / name).read(indices))), foreign, random))
+    for name, indices in _TRIPLES:
+        row(
+            f"{name}, from frame {indices[0]}",
+            *_case(list(map(square, covis.load_scene(data / name).read(indices))), foreign, random),
+        )

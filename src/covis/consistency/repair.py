@@ -10,13 +10,13 @@ from torch import Tensor
 
 from covis.consistency.aligners.interface import Aligned
 from covis.consistency.filters import Planes, blur, read_at
-from covis.consistency.three_views import Tracks, misses_of_outer_scene, shared_by_neighbours
+from covis.consistency.resection import misses_of_outer_scene
+from covis.consistency.three_views import Tracks, shared_by_neighbours
 
 _SOUND, _FAULTY = 0.03, 0.15  # Errors up to which a pixel is left alone, and from which it is pulled in full.
 _SPREAD = 2.0  # Pixels. The error map rounds a fault's corners off.
 _SOFT = 0.02  # Colour differences under this are mostly resampling, and pull less.
-_WIDE_NOISE = 3.0  # Pixels. A fit that discounted smaller misses would take one part of a deformed frame for the truth.
-_REAL_MISS = 0.25  # Pixels. Real footage misses by as much, and is left alone.
+_REAL_MISS = 0.2  # Pixels. Real footage misses by as much, and is left alone.
 _HALF_COST = 2.0  # The miss, in pixels, that costs half of the most that one can cost.
 _WINDOW = 4.0  # Pixels, over which a track's place is read.
 _FAINT = 1e-5  # The squared slope under which a shift is not believed.
@@ -51,10 +51,12 @@ def straightening_loss(images: Sequence[Planes], tracks: Tracks) -> Float[Tensor
     Unlike a pair, three views see a deformation in every direction. The cameras are held fixed.
     """
     middle, first, last = (_shifts(image, corners) for image, corners in zip(images, tracks, strict=True))
-    errors = middle.new_tensor(shared_by_neighbours(tracks, misses_of_outer_scene(tracks, _WIDE_NOISE)))
-    errors = errors + torch.stack([middle - (first + last) / 2, last - first])
-    squared = (errors.norm(dim=-1) - _REAL_MISS).relu().square()
-    return (squared / (squared + _HALF_COST**2)).mean()
+    misses = misses_of_outer_scene(tracks, (images[0].shape[2], images[0].shape[1]))
+    # The neighbours only say whether a track counts. To move it by their miss would be no descent, and drifts.
+    shared = middle.new_tensor(shared_by_neighbours(tracks, misses)).norm(dim=-1)
+    errors = middle.new_tensor(misses) + torch.stack([middle - (first + last) / 2, last - first])
+    squared = errors.square().sum(-1)
+    return ((1 - _REAL_MISS / shared.clamp(min=_REAL_MISS)) * squared / (squared + _HALF_COST**2)).mean()
 
 
 def _shifts(image: Planes, corners: Float[np.ndarray, "n 2"]) -> Float[Tensor, "n 2"]:

@@ -16,8 +16,8 @@ from covis.matching.tracking import follow_flow, track_corners
 
 Tracks = Float[np.ndarray, "views n 2"]
 Others = Float[np.ndarray, "others n 2"]
-Fit = tuple[float, Others, Others, Float[np.ndarray, " n"]]
-"""The robust cost, the misses, the epipolar lines and ρ."""
+Fit = tuple[float, Others, Others]
+"""The robust cost, the misses and the epipolar lines."""
 _LEAST_TRACKS = 30  # Each view takes 11 parameters.
 _ROUNDNESS = 0.1  # The least ratio of a corner's two curvatures. A point on an edge slides along it.
 _ROUNDS = 15
@@ -69,22 +69,8 @@ def misses(tracks: Tracks) -> tuple[Others, Others]:
     The scene is x′ ∼ H·x + ρ·e′, with one ρ for a track. No focal length is needed, and a pan is no special case.
     """
     own, seen, spread = _normalised(tracks)
-    _, errors, lines, _ = _best_fit(own, seen, _NOISE / spread)
+    _, errors, lines = _best_fit(own, seen, _NOISE / spread)
     return spread * errors, lines / (np.linalg.norm(lines, axis=-1, keepdims=True) + 1e-30)
-
-
-def misses_of_outer_scene(tracks: Tracks, noise: float) -> Others:
-    """By how many pixels the middle view, and then the last, miss the scene that the first and the last show.
-
-    A scene fitted to all three would take much of the middle view's deformation for depth. Tracks that miss by more
-    than `noise` pixels count for less.
-    """
-    own, seen, spread = _normalised(tracks[[1, 0, 2]])
-    rho, weights = _best_fit(own, seen[1:], noise / spread)[-1], np.ones(len(own))
-    for _ in range(_ROUNDS // 4):
-        offsets, lines = _sightings(own, seen, rho, weights)
-        weights = _robust(errors := offsets - rho[:, None] * lines, noise / spread)
-    return spread * errors
 
 
 def _normalised(tracks: Tracks) -> tuple[Float[np.ndarray, "n 3"], Others, float]:
@@ -108,7 +94,7 @@ def _fitted(own: Float[np.ndarray, "n 3"], seen: Others, rho: Float[np.ndarray, 
         offsets, lines = _sightings(own, seen, rho, weights)
         rho = np.einsum("vnc,vnc->n", offsets, lines) / (np.einsum("vnc,vnc->n", lines, lines) + 1e-30)
         weights = _robust(errors := offsets - rho[:, None] * lines, noise)
-    return float(-np.log(weights).sum()), errors, lines, rho
+    return float(-np.log(weights).sum()), errors, lines
 
 
 def _robust(errors: Others, noise: float) -> Float[np.ndarray, " n"]:
