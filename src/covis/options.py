@@ -177,8 +177,8 @@ class SplatOptions(_Serving, _Posed, _Writing, _Computing):
     """The method that comapgs extends; corgs by default."""
     without: Sequence[str] = ()
     """Parts to switch off. Of fast: edge-fill (guessed content past the frames' edges), single-view, dropout, fading,
-    smoothness, detail, exposure. Of comapgs: cleaning, multi-view, single-view, proximity, inside-weight,
-    outside-weight."""
+    smoothness, detail, magnification, exposure. Of comapgs: cleaning, multi-view, single-view, proximity,
+    inside-weight, outside-weight."""
     losses: Sequence[str] = ()
     """Losses to add to the recipe's own, such as smoothness or proximity."""
     steps: int | None = None

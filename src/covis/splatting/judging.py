@@ -41,9 +41,9 @@ _AROUND = np.ones((3, 3), np.uint8)
 
 def draft_recipe(data: TrainingData) -> Recipe:
     """With no view-dependent colour and no splitting."""
-    recipe = fast(data, ("detail", "edge-fill"))
+    recipe = fast(data, ("detail", "edge-fill", "magnification"))
     steps = 150 + 10 * min(len(data.views), 48)
-    return replace(recipe, init=DenseInit(20_000), steps=steps, sh_degree=0, coarse_share=0, filters=({},))
+    return replace(recipe, init=DenseInit(20_000), steps=steps, sh_degree=0, coarse_share=0)
 
 
 @dataclass(frozen=True)

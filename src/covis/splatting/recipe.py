@@ -36,8 +36,9 @@ class Step:
     sh_degree: int
     background: Float[Tensor, "3"] | None
     random: np.random.Generator
-    drawing: dict[str, Any] = field(default_factory=dict)
-    """Further arguments of `render`, for this step."""
+    cutoff: float = MIN_ALPHA
+    gains: Sequence[Float[Tensor, " n"] | None] = ()
+    """By which dropout multiplies each model's opacities."""
     renderings: Sequence[Rendering] = ()
     """Of the training view, one for each model."""
 
@@ -45,8 +46,11 @@ class Step:
     def share(self) -> float:
         return self.number / self.total
 
-    def render(self, model: GaussianModel, camera: Camera, gains: Float[Tensor, " n"] | None = None) -> Rendering:
-        options: dict[str, Any] = {"background": self.background, "sh_degree": self.sh_degree, **self.drawing}
+    def render(
+        self, model: GaussianModel, camera: Camera, gains: Float[Tensor, " n"] | None = None, **options: Any
+    ) -> Rendering:
+        """With this step's background and colours. `options` are further arguments of `render`."""
+        options |= {"background": self.background, "sh_degree": self.sh_degree, "cutoff": self.cutoff}
         return render(model.gaussians, camera, opacity_gains=gains, **options)
 
 
@@ -99,8 +103,6 @@ class Recipe:
     small_every: int = 0
     """Afterwards, one step in this many trains at about the smallest size that splats are shown at. Renderers widen
     Gaussians by a fixed part of a pixel, so a splat trained at one size alone is too dense when drawn smaller."""
-    filters: Sequence[Mapping[str, Any]] = ({},)
-    """The `blur` and `antialiased` of `render`, taken in turn by the steps at the full resolution."""
     cutoff: float = MIN_ALPHA
     """`render`'s, until the last tenth of the run."""
     betas: tuple[float, float] = 0.9, 0.999

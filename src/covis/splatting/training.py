@@ -73,11 +73,12 @@ def train(
         background = upload(random.random(3, np.float32), device) if changing else None
         sh_degree = min(int(share / recipe.sh_interval), recipe.sh_degree)
         step = Step(data, number, recipe.steps, index, view, models, sh_degree, background, random)
-        if view is full[index]:
-            step.drawing |= recipe.filters[number % len(recipe.filters)]
         if share <= _EXACT_FROM:
-            step.drawing["cutoff"] = recipe.cutoff
-        step.renderings = [step.render(model, view.camera, dropout_gains(recipe, step, model)) for model in models]
+            step.cutoff = recipe.cutoff
+        step.gains = [dropout_gains(recipe, step, model) for model in models]
+        step.renderings = [
+            step.render(model, view.camera, gains) for model, gains in zip(models, step.gains, strict=True)
+        ]
 
         target = view.frame.pixels if background is None else view.frame.over(background)
         colours = [drawn.colour for drawn in step.renderings]

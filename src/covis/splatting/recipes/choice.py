@@ -12,7 +12,7 @@ from covis.splatting.training_data import TrainingData
 
 _PLAIN = {"3dgs": gaussian_splatting, "fsgs": fsgs, "corgs": corgs}
 _PARTS = {
-    "fast": ("edge-fill", "single-view", "dropout", "fading", "smoothness", "detail", "exposure"),
+    "fast": ("edge-fill", "single-view", "dropout", "fading", "smoothness", "detail", "magnification", "exposure"),
     "comapgs": ("cleaning", "multi-view", "single-view", "proximity", "inside-weight", "outside-weight"),
     **dict.fromkeys(_PLAIN, ()),
 }

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from covis.geometry.gaussians import Gaussians
 from covis.splatting.backdrop import with_backdrop
 from covis.splatting.init.dense import DenseInit
+from covis.splatting.losses.magnification import Magnification
 from covis.splatting.losses.smoothness import DepthSmoothness
 from covis.splatting.margins import with_margins
-from covis.splatting.raster.layout import SCREEN_BLUR
 from covis.splatting.recipe import Recipe
 from covis.splatting.strategies.averaging import Averaging
 from covis.splatting.strategies.detail import Detail
@@ -20,9 +19,6 @@ from covis.splatting.strategies.size_limit import SizeLimit
 from covis.splatting.training_data import TrainingData
 
 _USUAL_PIXELS = 800 * 600
-_FILTERS: list[dict[str, Any]] = [{}, {"blur": SCREEN_BLUR / 9 + 1 / 12, "antialiased": True}, {}]
-"""3DGS's own filter, and one like drawing at three times the size and reducing. Under the first alone, Gaussians become
-needles that need its blur to be seen at all."""
 
 
 def fast(data: TrainingData, without: Collection[str]) -> Recipe:
@@ -51,16 +47,18 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         sh_interval=by_views(0.3, 0.25),
         coarse_share=coarse,
         small_every=4,
-        filters=_FILTERS,
         cutoff=0.016,
         ssim_share=0.4,
         dropout=(0, 0) if "dropout" in without else dropout,
         confirmed_dropout=0.35,
         random_background=True,
         exposure="exposure" not in without,
-        losses=[] if "smoothness" in without else [DepthSmoothness(by_views(0.2, 0.1))],
+        losses=[
+            *([] if "smoothness" in without else [DepthSmoothness(by_views(0.2, 0.1))]),
+            *([] if "magnification" in without else [Magnification(6)]),
+        ],
         strategies=[
-            SizeLimit(by_views(40, 60), least=0.45, confirmed=0.7),
+            SizeLimit(by_views(40, 60), least=0.45, confirmed=0.5),
             Fading(1.0 if "fading" in without else 1 - 0.06 / max(views, 3), faint=0.03, confirmed=0.4),
             *(
                 []
