@@ -124,7 +124,7 @@ def scale(run: Runs) -> None:
 
 def weighing(run: Runs) -> None:
     """At half the size, to save time."""
-    for scene, sigma in (("horns", 4), ("room", 4), ("fortress", 0), ("fern", 4)):
+    for scene, sigma in (("room", 4), ("horns", 4), ("fortress", 0), ("fern", 4)):
         spoiled = spoil(run, scene, sigma)
         clean, lost = (run(photos, 9, "--size", 256)["psnr"] for photos in (scene, spoiled))
         won = run(spoiled, 9, "--size", 256, "--weigh-consistency")

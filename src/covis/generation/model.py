@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from covis.generation.architecture import LATENT_CHANNELS, Architecture
 from covis.generation.autoencoder import STABLE_DIFFUSION_SCALE, Autoencoder
 from covis.generation.denoiser import Denoiser, diffusers
-from covis.networks.weights import Published, load_into, model_folder, read_lightning, read_tensors, under
+from covis.networks.weights import Published, load_into, model_folder, read_lightning, read_tensors, under, unfilled
 from covis.runtime.errors import CovisError, first_line, reading
 
 FORMAT = 1
@@ -44,7 +44,7 @@ class MvLdm(nn.Module):
 
     @staticmethod
     def assembled(architecture: Architecture, tensors: dict[str, Tensor], source: Path) -> "MvLdm":
-        with torch.device("meta"):
+        with unfilled():
             model = MvLdm(architecture)
         return load_into(model, tensors, source)
 

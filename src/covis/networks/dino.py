@@ -6,7 +6,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from covis.networks.transformer import PATCH, Block, PatchEmbedding, layer_norm, resized_positions
-from covis.networks.weights import Published, load_into, read_tensors
+from covis.networks.weights import Published, load_into, read_tensors, unfilled
 
 _WIDTH, _DEPTH, _GRID = 384, 12, 14
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -34,7 +34,7 @@ class Dino(nn.Module):
     @staticmethod
     def pretrained() -> "Dino":
         path = _PUBLISHED.path()
-        with torch.device("meta"):
+        with unfilled():
             network = Dino()
         return load_into(network, read_tensors(path), path)
 

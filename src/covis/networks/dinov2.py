@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from covis.networks.dino import normalise
 from covis.networks.transformer import Block, PatchEmbedding, Tokens, layer_norm, resized_positions
-from covis.networks.weights import Published, load_into, read_tensors
+from covis.networks.weights import Published, load_into, read_tensors, unfilled
 from covis.runtime.errors import reading
 
 SIDE, PATCH, WIDTH = 224, 14, 384
@@ -49,7 +49,7 @@ class Dinov2(nn.Module):
                     gain = stored[f"{block}.{scale}.gamma"]
                     tensors[f"{block}.{layer}.weight"] = stored[f"{block}.{layer}.weight"] * gain[:, None]
                     tensors[f"{block}.{layer}.bias"] = stored[f"{block}.{layer}.bias"] * gain
-        with torch.device("meta"):
+        with unfilled():
             network = cls()
         return load_into(network, tensors, path)
 

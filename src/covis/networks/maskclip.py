@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from covis.networks.dino import normalise
 from covis.networks.transformer import PATCH, Linear, PatchEmbedding, SelfAttention, Tokens, resized_positions
-from covis.networks.weights import Published, load_into, read_tensors
+from covis.networks.weights import Published, load_into, read_tensors, unfilled
 from covis.runtime.errors import reading
 
 CHANNELS = 512
@@ -91,7 +91,7 @@ class MaskClip(nn.Module):
                 tensors[name] = tensor
             if from_openai:
                 tensors["visual_projection.weight"] = stored["visual.proj"].T.contiguous()
-        with torch.device("meta"):
+        with unfilled():
             network = MaskClip()
         return load_into(network, tensors, path)
 

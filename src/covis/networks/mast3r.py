@@ -20,7 +20,7 @@ from covis.networks.transformer import (
     layer_norm,
     rotary_positions,
 )
-from covis.networks.weights import Published, load_into, read_tensors, under
+from covis.networks.weights import Published, load_into, read_tensors, under, unfilled
 from covis.runtime.batching import batched
 from covis.runtime.errors import CovisError
 
@@ -111,7 +111,7 @@ class Mast3r(nn.Module):
             len({name.partition(".")[0] for name in under(prefix, tensors)})
             for prefix in ("enc_blocks.", "dec_blocks.")
         )
-        with torch.device("meta"):
+        with unfilled():
             network = Mast3r(encoder_width, encoder_depth, width, depth, descriptors)
         for part in network.children():
             if bfloat16 and not isinstance(part, _Head):

@@ -5,7 +5,8 @@ import hashlib
 import logging
 import os
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import torch
 from huggingface_hub import constants, get_session, hf_hub_download, hf_hub_url, list_repo_files, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from covis.networks.unzipped import read_unzipped
 from covis.runtime.errors import CovisError, first_line, reading
@@ -178,8 +180,22 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
+class _NotInitialising(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        if getattr(function, "__module__", None) == "torch.nn.init":
+            return named["tensor"]
+        return function(*arguments, **named or {})
+
+
+@contextmanager
+def unfilled() -> Iterator[None]:
+    """Networks are built with no memory, and with no random start: even on the meta device, that imports SymPy."""
+    with torch.device("meta"), _NotInitialising():
+        yield
+
+
 def load_into[Network: nn.Module](network: Network, tensors: Mapping[str, Tensor], source: object) -> Network:
-    """Give a network built on the meta device its tensors, frozen. Extra tensors are left alone."""
+    """Give an `unfilled` network its tensors, frozen. Extra tensors are left alone."""
     wanted = network.state_dict()
     for name, shape in ((name, tensor.shape) for name, tensor in wanted.items()):
         if name not in tensors or tensors[name].shape != shape:

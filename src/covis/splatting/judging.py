@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from covis.geometry.arrays import Mask
+from covis.geometry.arrays import Mask, Plane
 from covis.geometry.camera import inside, pixel_centres
 from covis.geometry.frame import Frame
 from covis.geometry.gaussians import Gaussians
@@ -25,11 +25,15 @@ from covis.splatting.training_data import TrainingData
 Picture = Float[np.ndarray, "height width 3"]
 Field = Float[np.ndarray, "height width 2"]
 """From each place in the straight picture to where the photo shows it, in shares of the width and the height."""
+Knots = Float[np.ndarray, "knots 2"]
+Basis = Float[np.ndarray, "pixels knots"]
 
 _KNOTS = 7  # Along each side. A finer field would follow the draft's own errors of depth.
 _STIFFNESS = 1e-5  # Keeps the field near zero where there is no texture.
-_ROUNDS, _STRIDE = 4, 3
+_ROUNDS, _STRIDE = 4, 2
 _CLOSE = 0.5  # In pixels: flow that is further from the field counts for less.
+_NOISE = 0.01  # In grey, by which a photo differs from the draft even where it is in place.
+_GLOSS = 3.0  # Pixels. Wider changes of brightness say nothing of place.
 _SOLID = 0.9
 _DARK = 0.02  # Added to colours before they are divided.
 _SURE, _LIKELY = 0.1, 0.04  # Differences in colour at which a region is blamed, and to which it then grows.
@@ -94,27 +98,55 @@ class Judgement:
         return replace(self, photo=sample(self.photo, pixel_centres(*shape) + field * shape[::-1]))
 
     def deformation(self) -> Field:
-        """A smooth field, fitted robustly to the optical flow from the draft to the photo."""
+        """A smooth field from the draft to the photo. Optical flow finds it, and the colours then make it exact: along
+        a straight edge, flow is only a guess."""
         shape, thinned = self.covered.shape, np.s_[::_STRIDE, ::_STRIDE]
         down, across = map(_bells, shape)
         basis = np.einsum("ia,jb->ijab", down[::_STRIDE], across[::_STRIDE]).reshape(-1, _KNOTS**2)
-        wanted, field = _grey(self.expected), np.zeros((*shape, 2), np.float32)
+
+        def field_of(knots: Knots) -> Field:
+            grid = knots.reshape(_KNOTS, _KNOTS, 2) / shape[::-1]
+            return np.einsum("ia,abc,jb->ijc", down, grid, across, optimize=True).astype(np.float32, order="C")
+
+        wanted, knots = _grey(self.expected), np.zeros((_KNOTS**2, 2))
         slopes = cv2.blur(np.hypot(*np.gradient(wanted.astype(np.float32))), (5, 5))
         slopes = slopes.clip(max=np.quantile(slopes, 0.8)) * self.covered
         flow: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
         flow.setFinestScale(0)
         for _ in range(_ROUNDS):
-            current = self.warped(field)
+            current = self.warped(field := field_of(knots))
             found = (field * shape[::-1] + flow.calc(wanted, _grey(current.photo), None))[thinned].reshape(-1, 2)
-            weights = (slopes * np.where(current.blamed(), _DOUBTED, 1))[thinned].ravel()
-            robust = weights = weights / max(weights.sum(), 1e-9)
-            for _ in range(_ROUNDS):
-                weighted = basis.T * robust
-                knots = np.linalg.solve(weighted @ basis + _STIFFNESS * np.eye(_KNOTS**2), weighted @ found)
-                robust = weights / (1 + ((basis @ knots - found) ** 2).sum(1) / _CLOSE**2)
-            knots = knots.reshape(_KNOTS, _KNOTS, 2) / shape[::-1]
-            field = np.einsum("ia,abc,jb->ijc", down, knots, across, optimize=True).astype(np.float32, order="C")
-        return field
+            knots = _fitted(basis, found, (slopes * np.where(current.blamed(), _DOUBTED, 1))[thinned].ravel())
+        sound, detail = self.covered & ~self.warped(field_of(knots)).blamed(), _detail(self.expected)
+        for _ in range(2 * _ROUNDS):
+            knots = _nearer(basis, knots, detail, _detail(self.warped(field_of(knots)).photo), sound)
+        return field_of(knots)
+
+
+def _fitted(basis: Basis, flow: Float[np.ndarray, "pixels 2"], weights: Float[np.ndarray, " pixels"]) -> Knots:
+    robust = weights = weights / max(weights.sum(), 1e-9)
+    for _ in range(_ROUNDS):
+        weighted = basis.T * robust
+        knots = np.linalg.solve(weighted @ basis + _STIFFNESS * np.eye(_KNOTS**2), weighted @ flow)
+        robust = weights / (1 + ((basis @ knots - flow) ** 2).sum(1) / _CLOSE**2)
+    return knots
+
+
+def _nearer(basis: Basis, knots: Knots, wanted: Plane, seen: Plane, sound: Mask) -> Knots:
+    """One robust Gauss-Newton step that brings `seen` towards `wanted`."""
+    thinned = np.s_[::_STRIDE, ::_STRIDE]
+    slopes = np.dstack(np.gradient((wanted + seen) / 2)[::-1])[thinned].reshape(-1, 2)
+    errors, steepness = (wanted - seen)[thinned].ravel(), (slopes**2).sum(1)
+    weights = sound[thinned].ravel() / (_NOISE**2 + _CLOSE**2 * steepness + errors**2)
+    rows = (basis[:, :, None] * slopes[:, None]).reshape(len(basis), -1)
+    weighted = rows.T * (weights / max(weights @ steepness, 1e-9))
+    normal = weighted @ rows + _STIFFNESS * np.eye(knots.size)
+    return knots + np.linalg.solve(normal, weighted @ errors - _STIFFNESS * knots.ravel()).reshape(knots.shape)
+
+
+def _detail(picture: Picture) -> Plane:
+    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    return grey - cv2.GaussianBlur(grey, (0, 0), _GLOSS)
 
 
 def straightened(frame: Frame, field: Field) -> tuple[Frame, Mask]:

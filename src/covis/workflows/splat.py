@@ -31,7 +31,6 @@ from covis.splatting.raster.cuda import splatting_device
 from covis.splatting.recipes.choice import RecipeChoice
 from covis.splatting.training import train
 from covis.splatting.training_data import TrainingData
-from covis.stereo.interface import posed_depths
 from covis.workflows.checkpoint import Checkpoint
 from covis.workflows.command import command, say
 from covis.workflows.evaluation import evaluate, quality_measures
@@ -135,7 +134,7 @@ def splat(options: SplatOptions) -> SplatResult:
         if o.weigh_consistency:
             weighed = weigh(placed.training, networks, placed.matches, stereo)
         if o.weigh_consistency or not (depths := placed.depths):
-            depths = posed_depths(stereo, weighed.believed(), weighed.matches)
+            depths = weighed.depths(stereo)
         data = TrainingData(weighed.views, depths, model, "cleaning" not in o.without, weighed.weights)
         if lost := data.unconfirmed:
             say([f"No other view confirms {listed(lost)}: the splat may be wrong there."])

@@ -1,6 +1,7 @@
 """Weights for splatting from the consistency score and a draft splat, for views that do not all show the same scene."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -26,7 +27,7 @@ from covis.splatting.judging import Field, Judgement, draft_recipe, straightened
 from covis.splatting.training import train
 from covis.splatting.training_data import BELIEVED, TrainingData
 from covis.stereo.builtin import BuiltinStereo
-from covis.stereo.interface import PairMatches, Stereo, posed_depths
+from covis.stereo.interface import DepthMap, PairMatches, Stereo, posed_depths
 from covis.stereo.posed_matches import nearest_views
 from covis.workflows.command import say
 
@@ -34,6 +35,7 @@ _SIZE = 256
 _WITNESSES = 5
 _STRAIGHTER = 0.8  # Of a view's mismatch. A sound view's field follows the draft's errors, and removes less.
 _STRAIGHTENED = 0.6  # The weight of such a view, which is still a little out of place.
+_FEWEST_FIRM = 3  # Two views alone confirm too little.
 _TIMES_USUAL = 3  # Outliers match less well even when straight, because the draft has not learned from them.
 
 
@@ -43,6 +45,23 @@ class Weighed:
     matches: PairMatches | None = None
     weights: list[Plane] | None = None
     dropped: list[View] = field(default_factory=list)
+    straightened: Collection[int] = ()
+    """Indices in `views`."""
+
+    def depths(self, stereo: Stereo) -> list[DepthMap]:
+        """A straightened view is still a little out of place, so the others' depths are found without it."""
+        views = self.believed()
+        depths, firm = (
+            posed_depths(stereo, views, self.matches),
+            [i for i in range(len(views)) if i not in self.straightened],
+        )
+        if _FEWEST_FIRM <= len(firm) < len(views):
+            with suppress(CovisError):  # They may overlap only by way of the others.
+                alone = posed_depths(stereo, [views[i] for i in firm], self.matches and among(self.matches, firm))
+                for index, found in zip(firm, alone, strict=True):
+                    if np.isfinite(found.depth).any():
+                        depths[index] = replace(found, seen_by={firm[i]: seen for i, seen in found.seen_by.items()})
+        return depths
 
     def believed(self) -> list[View]:
         """With the doubted pixels masked."""
@@ -86,7 +105,9 @@ def weigh(
         if some:
             say([f"{verb} {listed([view.frame.name for view in some])}: the other views disagree."])
     matches = matches and among(_moved(matches, views, fields), list(kept))
-    return Weighed(list(kept.values()), matches, weights, dropped)
+    return Weighed(
+        list(kept.values()), matches, weights, dropped, [place for place, index in enumerate(kept) if index in fields]
+    )
 
 
 def _by_each_other(views: Sequence[View], device: torch.device, matches: PairMatches) -> tuple[list[Plane], list[int]]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -16,7 +15,7 @@ from covis.networks.dino import Dino, normalise
 from covis.networks.featup import FeatUp, featup_tensors
 from covis.networks.timm_vit import TimmVit
 from covis.networks.transformer import PATCH
-from covis.networks.weights import load_into, under
+from covis.networks.weights import load_into, under, unfilled
 from covis.runtime.batching import batched
 
 
@@ -32,7 +31,7 @@ class Backbone:
 
 
 def _dino_from(tensors: dict[str, Tensor], path: Path) -> Dino:
-    with torch.device("meta"):
+    with unfilled():
         return load_into(Dino(), tensors, path)
 
 
@@ -71,7 +70,7 @@ class UpsampledTokens(nn.Module):
             self.backbone = known.pretrained()
         else:
             stored, path = featup_tensors(backbone, use_norm, weights)
-            with torch.device("meta"):
+            with unfilled():
                 norm, featup = nn.LayerNorm(known.channels), FeatUp(known.channels)
             self.featup = load_into(featup, under("upsampler.", stored), path) if upsampler == "featup" else None
             self.norm = load_into(norm, found, path) if (found := under("model.1.norm.", stored)) else None
