@@ -11,13 +11,13 @@ from scipy.spatial.transform import Rotation
 from covis.consistency.results import CameraErrors, CameraPaths
 from covis.data.scene import Scene
 from covis.geometry.camera import Camera, homogenise
+from covis.geometry.capture import unit
 from covis.geometry.frame import Frame
 from covis.geometry.view import View
 from covis.matching.key_frames import TRACKING_SIDE, linked, track_video
 from covis.matching.keypoints import Matches, Pair
 from covis.runtime.errors import CovisError
 from covis.runtime.progress import track
-from covis.sfm.cameras import unit
 from covis.sfm.recovery import recover_poses
 
 VERSION = 1

@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float, Int
 from covis.geometry.camera import Camera
 from covis.geometry.frame import Frame
 from covis.runtime.kernels import inlined, kernel
-from covis.sfm.vectors import Triple, cross, inner, matrix_row, normalised, plus, put, row, times
+from covis.runtime.vectors import cross, inner, scale
+from covis.sfm.vectors import Triple, matrix_row, normalised, plus, put, row
 
 USUAL_FOCAL = 0.9
 """In long sides: a phone's main camera."""
@@ -140,12 +141,8 @@ def _fill_rays(
         x, y = (pixels[n, 0] - optics[c, 2]) / optics[c, 0], (pixels[n, 1] - optics[c, 3]) / optics[c, 0]
         for _ in range(6):  # Fixed-point iteration undoes the distortion.
             shrink = 1 / min(max(1 + optics[c, 1] * (x * x + y * y) * shrink * shrink, 0.5), 2.0)
-        across = plus(times(x, matrix_row(rotations, c, 0)), y, matrix_row(rotations, c, 1))
+        across = plus(scale(x, matrix_row(rotations, c, 0)), y, matrix_row(rotations, c, 1))
         put(rays, n, normalised(plus(matrix_row(rotations, c, 2), shrink, across)))
-
-
-def unit(vectors: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3"]:
-    return vectors / np.sqrt(dot(vectors, vectors) + 1e-300)[..., None]
 
 
 def dot(first: Float[np.ndarray, "*batch 3"], second: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch"]:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from covis.geometry.capture import unit
 from covis.matching.graph import MatchGraph
 from covis.matching.keypoints import Pair
 from covis.matching.links import Link
 from covis.matching.matchers import SiftMatcher
-from covis.sfm.cameras import unit
 from covis.sfm.mapping import DRIFT, LEAST_COVER, Reconstruction, converged
 from covis.sfm.tracks import Correspondences
 

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from covis.runtime.kernels import inlined, kernel
-from covis.sfm.vectors import Triple, cross, inner, matrix_row, normalised, plus, put, row, times
+from covis.runtime.vectors import cross, inner, scale
+from covis.sfm.vectors import Triple, matrix_row, normalised, plus, put, row
 
 POSE, LENS = 6, 4
 CAMERA = POSE + LENS
@@ -59,15 +60,15 @@ def project(
         errors[n, 1] = focal * stretch * y + optics[c, 3] - pixels[n, 1]
         if not len(slopes):
             continue
-        of_x = times(focal * closeness, plus(right, -x, forward))
-        of_y = times(focal * closeness, plus(down, -y, forward))
-        outward = plus(times(x, of_x), y, of_y)
+        of_x = scale(focal * closeness, plus(right, -x, forward))
+        of_y = scale(focal * closeness, plus(down, -y, forward))
+        outward = plus(scale(x, of_x), y, of_y)
         first, second = _axes(row(directions, p))
         for k in range(2):
             own = y if k else x
-            by_sight = plus(times(stretch, of_y if k else of_x), 2 * bend * own, outward)
+            by_sight = plus(scale(stretch, of_y if k else of_x), 2 * bend * own, outward)
             slopes[n, k, 0], slopes[n, k, 1], slopes[n, k, 2] = cross(sight, by_sight)
-            slopes[n, k, 3], slopes[n, k, 4], slopes[n, k, 5] = times(-nearness[p], by_sight)
+            slopes[n, k, 3], slopes[n, k, 4], slopes[n, k, 5] = scale(-nearness[p], by_sight)
             slopes[n, k, 6], slopes[n, k, 7] = focal * stretch * own, focal * squared * own
             slopes[n, k, 8 + k], slopes[n, k, 9 - k] = optics[c, 4], 0.0
             slopes[n, k, CAMERA], slopes[n, k, CAMERA + 1] = inner(by_sight, first), inner(by_sight, second)
@@ -121,11 +122,11 @@ def eliminate(
 
         for n in range(start, end):
             at, w, jx, jy = CAMERA * photo[n], weights[n], _by_point(slopes, n, 0), _by_point(slopes, n, 1)
-            jx = times(w, (inner(first, jx), inner(second, jx), inner(third, jx)))
-            jy = times(w, (inner(first, jy), inner(second, jy), inner(third, jy)))
+            jx = scale(w, (inner(first, jx), inner(second, jx), inner(third, jx)))
+            jy = scale(w, (inner(first, jy), inner(second, jy), inner(third, jy)))
             for r in range(CAMERA):
                 x, y = slopes[n, 0, r], slopes[n, 1, r]
-                m = plus(times(x, jx), y, jy)
+                m = plus(scale(x, jx), y, jy)
                 gradient[at + r] += w * (x * slopes[n, 0, ERROR] + y * slopes[n, 1, ERROR]) - inner(m, pull)
                 for k in range(3):
                     mixed[k, at + r] += m[k]

@@ -9,10 +9,11 @@ from jaxtyping import Float
 from covis.formats.cameras.entry import CameraEntry
 from covis.geometry.arrays import Points, Vector
 from covis.geometry.camera import Camera
+from covis.geometry.capture import unit
 from covis.geometry.distortion import Distortion
 from covis.geometry.view import View
 from covis.matching.keypoints import Matches, Pair, among
-from covis.sfm.cameras import Cameras, straightened, unit
+from covis.sfm.cameras import Cameras, straightened
 
 _DISTANCE = 4.0
 

@@ -12,12 +12,13 @@ from jaxtyping import Float
 
 from covis.data.lenses import pinhole_view
 from covis.geometry.camera import Camera
+from covis.geometry.capture import unit
 from covis.geometry.frame import Frame
 from covis.geometry.view import View
 from covis.matching.keypoints import Matches, Pair
 from covis.matching.patches import BEST_PRECISION, Patches
 from covis.sfm.bundle import Adjusted, adjust
-from covis.sfm.cameras import Cameras, misfit, unit
+from covis.sfm.cameras import Cameras, misfit
 from covis.sfm.placements import Lens, pinhole_matches, placements_of
 from covis.sfm.tracks import Tracks
 

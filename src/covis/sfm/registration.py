@@ -12,9 +12,10 @@ from scipy.spatial.transform import Rotation
 
 from covis.geometry.arrays import Plane
 from covis.geometry.camera import homogenise
+from covis.geometry.capture import unit
 from covis.matching.links import CHANCE, TOLERANCE
 from covis.matching.two_view import MIN_MATCHES, magsac
-from covis.sfm.cameras import Cameras, dot, misfit, unit
+from covis.sfm.cameras import Cameras, dot, misfit
 from covis.sfm.tracks import Correspondences, Tracks
 
 Pose = tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3"]]

@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from covis.geometry.capture import unit
 from covis.matching.keypoints import Pair, turn_in_cell, turn_in_group
 from covis.matching.links import CHANCE, Link
 from covis.runtime.kernels import inlined, kernel
-from covis.sfm.cameras import Cameras, dot, ray_misfit, unit
-from covis.sfm.vectors import cross, inner, normalised, plus, row
+from covis.runtime.vectors import cross, inner
+from covis.sfm.cameras import Cameras, dot, ray_misfit
+from covis.sfm.vectors import normalised, plus, row
 
 _PER_CELL, _PER_LINK = 2, 400  # A link keeps this many matches in each cell, and more if it would have fewer in all.
 _REGIONS = 16  # Along a photo's long side.

@@ -1,10 +1,11 @@
-"""Vectors of three numbers as tuples, which kernels keep in registers."""
+"""What the kernels of camera recovery add to `runtime.vectors`, for plain numbers."""
 
 import math
 
 import numpy as np
 
 from covis.runtime.kernels import inlined
+from covis.runtime.vectors import inner, scale
 
 Triple = tuple[float, float, float]
 
@@ -20,29 +21,14 @@ def put(array: np.ndarray, index: int, vector: Triple) -> None:
 
 
 @inlined
-def inner(a: Triple, b: Triple) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inlined
-def cross(a: Triple, b: Triple) -> Triple:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@inlined
 def plus(a: Triple, factor: float, b: Triple) -> Triple:
     """`a + factor * b`."""
     return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
 
 
 @inlined
-def times(factor: float, a: Triple) -> Triple:
-    return factor * a[0], factor * a[1], factor * a[2]
-
-
-@inlined
 def normalised(a: Triple) -> Triple:
-    return times(1 / math.sqrt(inner(a, a) + 1e-300), a)
+    return scale(1 / math.sqrt(inner(a, a) + 1e-300), a)
 
 
 @inlined

@@ -24,8 +24,9 @@ _DIAGNOSIS = re.compile(r"\b(error|fatal)\b( #[\w-]+)?\s*:|\berror C\d+|\bKilled
 def load_gsplat() -> None:
     """Load gsplat's kernels, building them if need be. Raises a `CovisError` that says why they cannot be had."""
     gsplat = import_extra("gsplat", "cuda", "splatting on a GPU")
-    _find_toolkit(import_extra("torch.utils.cpp_extension", "cuda", "splatting on a GPU"))
-    log = _failure_log(gsplat.__version__)
+    extensions = import_extra("torch.utils.cpp_extension", "cuda", "splatting on a GPU")
+    _find_toolkit(extensions)
+    log = _failure_log(gsplat.__version__, extensions)
     if log.is_file():
         raise _build_error(log.read_text("utf-8", "replace"), log)
     try:
@@ -61,9 +62,8 @@ def _build_error(output: str, log: Path) -> CovisError:
     return CovisError(f"gsplat's kernels did not compile: {reason}{advice}")
 
 
-def _failure_log(version: str) -> Path:
+def _failure_log(version: str, extensions: Any) -> Path:
     """Beside torch's builds, and named for what a build depends on: with other tools, it is tried again."""
-    extensions = import_extra("torch.utils.cpp_extension", "cuda", "splatting on a GPU")
     nvcc = shutil.which("nvcc", path=extensions.CUDA_HOME and os.fspath(Path(extensions.CUDA_HOME, "bin")))
     compilers = [Path(path) for path in (nvcc, shutil.which(extensions.get_cxx_compiler())) if path]
     setup = (

@@ -2,7 +2,7 @@
 
 from covis.runtime.kernels import inlined
 from covis.runtime.lanes import Lanes
-from covis.splatting.raster.vectors import Vector
+from covis.runtime.vectors import Vector
 
 _A = 0.4886025119029199
 _B, _C = 1.0925484305920792, 0.31539156525252005

@@ -8,6 +8,7 @@ from jaxtyping import Float32
 from covis.geometry.gaussians import SH_DC
 from covis.runtime.kernels import inlined, parallel_kernel, share_of
 from covis.runtime.lanes import LOG2_E, Lanes, absolute, exp2, floor, log, maximum, minimum, sqrt, where
+from covis.runtime.vectors import Vector, add, apply, apply_transposed, cross, inner, mix, scale, times
 from covis.runtime.wide import WIDTH, load_columns, load_first, prefetch, spread, store_columns
 from covis.splatting.raster.harmonics import basis, basis_gradients
 from covis.splatting.raster.layout import ACROSS, DISTANCE, DOWN, LEFT, MIN_ALPHA, TILE, TOP, Boxes, Optics, Screen
@@ -21,7 +22,6 @@ from covis.splatting.raster.tables import (
     store_column,
     store_vector,
 )
-from covis.splatting.raster.vectors import Vector, add, apply, apply_transposed, cross, dot, mix, scale, times
 
 PackedLens = Float32[np.ndarray, "27"]
 _TINY = 1e-30
@@ -77,7 +77,7 @@ def _locate(means: Table, rows: Rows, lens: Lens) -> tuple:
     zoom_x, zoom_y = lens.fx * inverse_z, lens.fy * inverse_z
     across = mix(zoom_x, lens.rotation[0], -1 * zoom_x * slope_x, lens.rotation[2])
     down = mix(zoom_y, lens.rotation[1], -1 * zoom_y * slope_y, lens.rotation[2])
-    inverse_distance = 1 / sqrt(maximum(dot(offset, offset), _TINY))
+    inverse_distance = 1 / sqrt(maximum(inner(offset, offset), _TINY))
     return x, y, z, inverse_z, across, down, scale(inverse_distance, offset), inverse_distance
 
 
@@ -85,7 +85,7 @@ def _locate(means: Table, rows: Rows, lens: Lens) -> tuple:
 def _shape(log_scales: Table, quaternions: Table, rows: Rows) -> tuple:
     """The three scaled axes, and the unit quaternion with the inverse of its stored length."""
     w, imaginary = load_column(quaternions, rows, 0), load_vector(quaternions, rows, 1)
-    inverse_length = 1 / sqrt(maximum(w * w + dot(imaginary, imaginary), 1e-24))
+    inverse_length = 1 / sqrt(maximum(w * w + inner(imaginary, imaginary), 1e-24))
     w, (x, y, z) = w * inverse_length, scale(inverse_length, imaginary)
     logs = load_vector(log_scales, rows, 0)
     axes = (
@@ -99,9 +99,9 @@ def _shape(log_scales: Table, quaternions: Table, rows: Rows) -> tuple:
 @inlined
 def _ellipse(wide: Vector, tall: Vector, blur: float) -> tuple[Vector, Lanes, Lanes, Vector]:
     """The covariance's xx, xy and yy, its determinant without the blur and with it, and P_X, P_Y and Q_Y."""
-    xx, xy, yy, normal = dot(wide, wide), dot(wide, tall), dot(tall, tall), cross(wide, tall)
+    xx, xy, yy, normal = inner(wide, wide), inner(wide, tall), inner(tall, tall), cross(wide, tall)
     # A sum of positive terms, so that long thin Gaussians do not cancel to nothing.
-    bare = dot(normal, normal) + _TINY
+    bare = inner(normal, normal) + _TINY
     blurred = bare + blur * (xx + yy + blur)
     q_y, norm = 1 / sqrt(yy + blur), 1 / sqrt(blurred)
     return (xx, xy, yy), bare, blurred, ((yy + blur) * q_y * norm, -1 * xy * q_y * norm, q_y)
@@ -168,10 +168,10 @@ def _colour_backward(
     d_direction = zero = spread(0), spread(0), spread(0)
     for band in range(bands):
         store_vector(d_rest, rows, 3 * band, scale(harmonics[band], d_colour))
-        d_direction = add(d_direction, scale(dot(d_colour, load_vector(tables[5], rows, 3 * band)), gradients[band]))
+        d_direction = add(d_direction, scale(inner(d_colour, load_vector(tables[5], rows, 3 * band)), gradients[band]))
     for band in range(bands, len(d_rest) // 3):
         store_vector(d_rest, rows, 3 * band, zero)
-    return add(d_direction, scale(-1 * dot(d_direction, direction), direction))
+    return add(d_direction, scale(-1 * inner(d_direction, direction), direction))
 
 
 @inlined
@@ -199,13 +199,13 @@ def _project_rows_backward(tables: Tables, lens: Lens, rows: Rows, d_screen: Scr
     # The torque on the axes, as a change of the quaternion.
     d_across, d_down = apply_transposed(axes, d_wide), apply_transposed(axes, d_tall)
     torque = scale(2 * inverse_length, add(cross(d_across, across), cross(d_down, down)))
-    store_column(d_quaternions, rows, 0, -1 * dot(torque, imaginary))
+    store_column(d_quaternions, rows, 0, -1 * inner(torque, imaginary))
     store_vector(d_quaternions, rows, 1, add(scale(w, torque), cross(torque, imaginary)))
 
     free_x, free_y = (x >= lens.slopes[0]) & (x <= lens.slopes[1]), (y >= lens.slopes[2]) & (y <= lens.slopes[3])
-    d_x = (d_u - where(free_x, inverse_z * dot(d_across, lens.rotation[2]), 0)) * lens.fx * inverse_z
-    d_y = (d_v - where(free_y, inverse_z * dot(d_down, lens.rotation[2]), 0)) * lens.fy * inverse_z
-    d_z = d_depth - d_x * x - d_y * y - inverse_z * (dot(d_across, across) + dot(d_down, down))
+    d_x = (d_u - where(free_x, inverse_z * inner(d_across, lens.rotation[2]), 0)) * lens.fx * inverse_z
+    d_y = (d_v - where(free_y, inverse_z * inner(d_down, lens.rotation[2]), 0)) * lens.fy * inverse_z
+    d_z = d_depth - d_x * x - d_y * y - inverse_z * (inner(d_across, across) + inner(d_down, down))
     d_direction = _colour_backward(tables, rows, lens.bands, direction, (d_red, d_green, d_blue), d_dc, d_rest)
     d_mean = add(apply_transposed(lens.rotation, (d_x, d_y, d_z)), scale(inverse_distance, d_direction))
     store_vector(d_means, rows, 0, d_mean)

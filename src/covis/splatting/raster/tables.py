@@ -7,8 +7,8 @@ from jaxtyping import Float32
 
 from covis.runtime.kernels import inlined
 from covis.runtime.lanes import Lanes
+from covis.runtime.vectors import Vector
 from covis.runtime.wide import load_first, load_spaced, prefetch, store_first
-from covis.splatting.raster.vectors import Vector
 
 Table = Float32[np.ndarray, "columns n"] | Float32[np.ndarray, "n columns"]
 Tables = tuple[Table, ...]

@@ -7,12 +7,12 @@ Vector = tuple[Lanes, Lanes, Lanes]
 
 
 @inlined
-def dot(a: Vector, b: Vector) -> Lanes:
+def inner[Part: (Lanes, float)](a: tuple[Part, Part, Part], b: tuple[Part, Part, Part]) -> Part:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @inlined
-def cross(a: Vector, b: Vector) -> Vector:
+def cross[Part: (Lanes, float)](a: tuple[Part, Part, Part], b: tuple[Part, Part, Part]) -> tuple[Part, Part, Part]:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
@@ -27,7 +27,7 @@ def times(a: Vector, b: Vector) -> Vector:
 
 
 @inlined
-def scale(factor: Lanes, a: Vector) -> Vector:
+def scale[Part: (Lanes, float)](factor: Part, a: tuple[Part, Part, Part]) -> tuple[Part, Part, Part]:
     return factor * a[0], factor * a[1], factor * a[2]
 
 
@@ -38,7 +38,7 @@ def mix(p: Lanes, a: Vector, q: Lanes, b: Vector) -> Vector:
 
 @inlined
 def apply(rows: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
-    return dot(rows[0], a), dot(rows[1], a), dot(rows[2], a)
+    return inner(rows[0], a), inner(rows[1], a), inner(rows[2], a)
 
 
 @inlined
