@@ -89,9 +89,10 @@ def test_output_that_is_redirected_under_a_narrow_encoding(tmp_path):
 
 
 def test_scoring_imports_nothing_slow_that_it_does_not_use():
-    program = "import sys, covis; covis.score; print(*sys.modules)"
+    program = "import sys, covis; covis.Consistency(); covis.score; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True, text=True).stdout.split()
-    assert not {"torch._dynamo", "torchmetrics", "matplotlib", "kornia", "scipy.stats", "covis.splatting"} & set(loaded)
+    slow = {"torch._dynamo", "torchmetrics", "matplotlib", "kornia", "scipy.stats", "sympy", "covis.splatting"}
+    assert not slow & set(loaded)
 
 
 def test_the_demo(tmp_path):

@@ -69,6 +69,16 @@ def test_values_and_gradients_match_the_twin(seed, scene, degree, optics):
             assert (actual.grad - wanted.grad).abs().max() < 2e-3 * wanted.grad.abs().max(), name
 
 
+def test_frozen_view_dependent_colours_leave_the_other_gradients_as_they_are():
+    gaussians, camera = random_scene(0)
+    free, frozen = (gaussians.map(lambda tensor: tensor.clone().requires_grad_()) for _ in range(2))
+    frozen.sh_rest.requires_grad_(False)
+    for each in (free, frozen):
+        render(each, camera).colour.square().sum().backward()
+    *pairs, (wanted, unwanted) = zip(free.tensors().values(), frozen.tensors().values(), strict=True)
+    assert all(torch.equal(a.grad, b.grad) for a, b in pairs) and wanted.grad.any() and unwanted.grad is None
+
+
 @pytest.mark.parametrize("factor", [0.01, 100])
 def test_the_near_plane_scales_with_the_scene(factor):
     gaussians, camera = random_scene(0)

@@ -161,7 +161,9 @@ def test_the_proximity_loss_pulls_towards_the_cloud_with_the_papers_weights(trai
     start = ComapInit()(training_data)
     nearness = train_classifier(start.means)
     floaters = (start.means[::20] * torch.tensor([1, 1, 0]) + torch.tensor([0, 0, 4.0])).requires_grad_()
-    assert nearness(start.means).mean() > 0.85
+    on_cloud = start.means.clone().requires_grad_()
+    assert torch.autograd.grad(nearness(on_cloud).sum(), on_cloud)[0].any(1).float().mean() < 0.02
+    assert nearness(start.means).mean() > 0.99
     assert nearness(floaters).mean() < 0.2
 
     camera, counts = training_data.cameras[0], training_data.covisibility[0]

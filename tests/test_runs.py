@@ -20,7 +20,7 @@ from covis.splatting.exposure import matched_exposures
 from covis.splatting.training_data import TrainingData
 from covis.stereo.builtin import BuiltinStereo
 from covis.stereo.interface import posed_depths
-from covis.workflows.weighing import weigh
+from covis.workflows.weighing import Weighed, weigh
 
 
 def interrupted_at(step):
@@ -95,6 +95,13 @@ def test_weighing_drops_an_outlier_straightens_a_deformed_view_and_ignores_a_pat
     assert weights[3][40:110, 150:220].mean() < 0.1 and min(map(np.mean, weights[:1] + weights[4:])) > 0.98
     plain = covis.splat(scene, scene.parent / "plain", views=7, steps=100)
     assert result.metrics.psnr > plain.metrics.psnr + 0.5
+
+
+def test_a_straightened_view_has_no_say_in_the_others_depths(spoiled):
+    views, stereo = [view.within(128) for view in spoiled[1].views[:4]], BuiltinStereo()
+    depths, alone = Weighed(views, straightened=[1]).depths(stereo), posed_depths(stereo, views[:1] + views[2:])
+    np.testing.assert_array_equal(depths[2].depth, alone[1].depth)
+    assert set(depths[2].seen_by) == {0, 3} and np.isfinite(depths[1].depth).mean() > 0.3
 
 
 @pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])

@@ -17,6 +17,7 @@ from covis.consistency import clip as scoring
 from covis.consistency import spacing
 from covis.consistency.collapses import collapsed_shares
 from covis.consistency.motion import Motion
+from covis.consistency.resection import misses_of_outer_scene
 from covis.consistency.softening import softened
 from covis.consistency.three_views import misses
 from covis.geometry.camera import pixel_centres
@@ -145,6 +146,19 @@ def test_a_rigid_scene_misses_nothing_whatever_the_path(move):
     points = np.random.default_rng(0).uniform([-1.5, -1, 3], [1.5, 1, 7], (200, 3))
     cameras = [camera_at(**{name: share * amount for name, amount in move.items()}) for share in (0, -1, 0.7)]
     assert np.abs(misses(np.stack([camera.project(points)[0] for camera in cameras]))[0]).max() < 0.1
+
+
+@pytest.mark.parametrize("move", [{"x": 0.2}, {"z": 0.3}, {"x": 0.1, "y": -0.1, "z": 0.2, "roll": 2, "yaw": 3}])
+def test_the_outer_views_scene_takes_a_zoom_for_rigid_and_a_shear_for_a_fault(move):
+    points = np.random.default_rng(0).uniform([-1.5, -1, 3], [1.5, 1, 7], (200, 3))
+    cameras = [camera_at(**{name: share * amount for name, amount in move.items()}) for share in (0, -1, 0.7)]
+    tracks, size = np.stack([camera.project(points)[0] for camera in cameras]), (cameras[0].width, cameras[0].height)
+    centred = tracks[0] - np.divide(size, 2)
+    zoomed, sheared = (
+        np.stack([tracks[0] + change, *tracks[1:]]) for change in (0.05 * centred, 0.03 * centred[:, ::-1])
+    )
+    assert max(np.abs(misses_of_outer_scene(rigid, size)).mean() for rigid in (tracks, zoomed)) < 0.02
+    assert np.abs(misses_of_outer_scene(sheared, size)[0]).mean() > 0.5 * np.abs(0.03 * centred).mean()
 
 
 def test_a_return_shows_how_the_scene_changed_and_looking_away_is_no_return():

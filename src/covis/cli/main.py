@@ -1,6 +1,7 @@
 """The `covis` command. Imports wait until a command is chosen, so that help is instant."""
 
 import argparse
+import atexit
 import codecs
 import gc
 import io
@@ -69,10 +70,18 @@ def program() -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="covis")
     gc.disable()  # Until the imports are done: searching their many objects for garbage takes a sixth of their time.
-    try:
-        return main()
-    finally:
-        gc.freeze()  # Nor need the exit search them.
+    status: list[int] = []
+    atexit.register(_leave, status)  # The first to be registered runs last.
+    status.append(main())
+    return status[0]
+
+
+def _leave(status: Sequence[int]) -> None:
+    """Taking the modules apart would cost a third of a second, and Triton would report the frozen objects as leaks."""
+    if status:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status[0])
 
 
 def _spelt_plainly(error: UnicodeError) -> tuple[str, int]:

@@ -98,6 +98,8 @@ class Recipe:
     sh_degree: int = 3
     sh_interval: float = 0.05
     """The share of the run after which each further degree starts."""
+    sh_every: int = 1
+    """The view-dependent colours learn on one step in this many. They are most of a Gaussian's numbers."""
     coarse_share: float = 0.0
     """This first share of the run trains at half the resolution."""
     small_every: int = 0

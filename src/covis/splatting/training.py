@@ -75,6 +75,8 @@ def train(
         step = Step(data, number, recipe.steps, index, view, models, sh_degree, background, random)
         if share <= _EXACT_FROM:
             step.cutoff = recipe.cutoff
+        for model in models:
+            model.gaussians.sh_rest.requires_grad_(sh_degree > 0 and number % recipe.sh_every == 0)
         step.gains = [dropout_gains(recipe, step, model) for model in models]
         step.renderings = [
             step.render(model, view.camera, gains) for model, gains in zip(models, step.gains, strict=True)
@@ -99,7 +101,7 @@ def train(
             for strategy in strategies:
                 strategy.after_backward(step)
             for trained in models:
-                trained.step(rates if sh_degree else rates | {"sh_rest": 0}, recipe.betas)
+                trained.step(rates, recipe.betas)
             for strategy in strategies:
                 strategy.after_update(step)
         unread.append(photometric[0].detach())

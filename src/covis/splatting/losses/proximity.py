@@ -23,6 +23,7 @@ Classifier = Callable[[Float[Tensor, "n 3"]], Float[Tensor, " n"]]
 Weights = Callable[[int, Rendering], Float[Tensor, " n"]]
 """Of each Gaussian, from the index of a training view and its rendering."""
 _WIDTH, _STEPS, _BATCH = 64, 1000, 2048
+_STRAYS = 0.01  # The share of the cloud that may lie outside what the classifier calls near.
 _REFRESH = 10  # Steps between two runs of the classifier. The centres move far less than it resolves meanwhile.
 _TANGENTS = "tangents for the proximity loss"
 
@@ -77,7 +78,10 @@ def _tangents(nearness: Classifier, means: Float[Tensor, "n 3"]) -> Float[Tensor
 
 
 def train_classifier(points: Float[Tensor, "n 3"], device: str | torch.device = "cpu") -> Classifier:
-    """A frozen three-layer MLP: near 1 on the cloud, near 0 from 2 % of its diagonal away."""
+    """A frozen three-layer MLP: 1 on the cloud, and towards 0 from 2 % of its diagonal away.
+
+    It must be flat on the cloud. Photos hold a depth only weakly, so even a slight slope drags true surfaces along.
+    """
     low, high = torch.from_numpy(np.quantile(points.numpy(), [0.01, 0.99], axis=0)).float()
     diagonal = float((high - low).norm())
     centre, half = (low + high) / 2, ((high - low) / 2).clamp(min=0.05 * diagonal)
@@ -102,6 +106,7 @@ def train_classifier(points: Float[Tensor, "n 3"], device: str | torch.device = 
         optimiser.zero_grad()
         F.binary_cross_entropy_with_logits(network((batch - centre) / half), labels).backward()
         optimiser.step()
-    network.requires_grad_(False).to(device)
+    edge = float(np.quantile(network.requires_grad_(False)((points - centre) / half).numpy(), _STRAYS))
+    network.to(device)
     centre, half = centre.to(device), half.to(device)
-    return lambda positions: network((positions - centre) / half).sigmoid()
+    return lambda positions: (2 * (network((positions - centre) / half) - edge).sigmoid()).clamp(max=1)

@@ -48,9 +48,11 @@ class _Project(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, d_screen: Tensor) -> tuple[Tensor | None, ...]:
         tensors = context.saved_tensors
-        out = tuple(aligned(tensor.shape[1:].numel(), len(tensor)) for tensor in tensors)
+        wanted = tensors if context.needs_input_grad[-1] else (*tensors[:-1], tensors[-1][:, :0])
+        out = tuple(aligned(tensor.shape[1:].numel(), len(tensor)) for tensor in wanted)
         project_backward(torch.get_num_threads(), *_tables(tensors), context.lens, d_screen.contiguous().numpy(), out)
-        return None, None, None, *(torch.from_numpy(d).T.view(t.shape) for d, t in zip(out, tensors, strict=True))
+        *others, d_rest = (torch.from_numpy(d).T.view(t.shape) for d, t in zip(out, wanted, strict=True))
+        return None, None, None, *others, d_rest if wanted is tensors else None
 
 
 class _Blend(torch.autograd.Function):

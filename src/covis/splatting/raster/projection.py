@@ -160,14 +160,16 @@ def _project_rows(tables: Tables, gains: Table, lens: Lens, rows: Rows, screen: 
 def _colour_backward(
     tables: Tables, rows: Rows, bands: int, direction: Vector, d: Vector, d_dc: Table, d_rest: Table
 ) -> Vector:
-    """Writes the gradients of the SH coefficients, and returns that of the direction along the unit sphere."""
+    """Writes the gradients of the SH coefficients, and returns that of the direction along the unit sphere. `d_rest`
+    has no columns if it is not wanted."""
     colour = _colour(tables[4], tables[5], rows, bands, direction)
     d_colour = where(colour[0] > 0, d[0], 0), where(colour[1] > 0, d[1], 0), where(colour[2] > 0, d[2], 0)
     store_vector(d_dc, rows, 0, scale(spread(SH_DC), d_colour))
     harmonics, gradients = basis(direction), basis_gradients(direction)
     d_direction = zero = spread(0), spread(0), spread(0)
     for band in range(bands):
-        store_vector(d_rest, rows, 3 * band, scale(harmonics[band], d_colour))
+        if len(d_rest):
+            store_vector(d_rest, rows, 3 * band, scale(harmonics[band], d_colour))
         d_direction = add(d_direction, scale(inner(d_colour, load_vector(tables[5], rows, 3 * band)), gradients[band]))
     for band in range(bands, len(d_rest) // 3):
         store_vector(d_rest, rows, 3 * band, zero)

@@ -32,19 +32,20 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
         """With the number of views, since each brings more to learn."""
         return float(np.interp(views, (3, 24, 48), (three, twenty_four, forty_eight)))
 
-    dropout, coarse = (by_views(0.35, 0.2), by_views(0.35, 0.15)), growing(0.68, 0.42, 0.42)
-    rates = {"log_scales": 0.07, "quaternions": 0.02, "opacity_logits": 0.075, "sh_dc": 0.015, "sh_rest": 7.5e-4}
+    dropout, coarse = (by_views(0.35, 0.2), by_views(0.35, 0.15)), growing(0.68, 0.52, 0.52)
+    rates = {"log_scales": 0.07, "quaternions": 0.02, "opacity_logits": 0.075, "sh_dc": 0.015, "sh_rest": 1.5e-3}
     # The number of Gaussians follows the photos' size, but more slowly than their pixels do.
     size = math.sqrt(np.mean([camera.width * camera.height for camera in data.cameras]) / _USUAL_PIXELS)
-    most = round(growing(90_000, 226_000, 322_000) * max(size, 1))
+    most = round(growing(90_000, 210_000, 300_000) * max(size, 1))
     return Recipe(
-        init=DenseInit(round(growing(45_000, 152_000, 224_000)), "single-view" not in without),
+        init=DenseInit(round(growing(45_000, 130_000, 190_000)), "single-view" not in without),
         steps=round(growing(800, 1560, 1950)),
         rates={"means": by_views(0.78, 0.36) * data.pixel_size, **rates},
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
         betas=(0.8, by_views(0.98, 0.995)),
         sh_degree=round(by_views(1, 2)),
         sh_interval=by_views(0.3, 0.25),
+        sh_every=3,
         coarse_share=coarse,
         small_every=4,
         cutoff=0.016,
