@@ -52,6 +52,7 @@ def ratios(data: Path, work: Path, before: Path | None = None, only: tuple[str, 
     """
     jobs = {
         "demo": ("demo",),
+        "clip": ("score", data / "generated/wan/baseline/basketball.mp4"),
         "fern": ("splat", data / "scenes/fern", "--views", 3),
         "phone": ("splat", data / "scenes/phone"),
         "colosseum": ("splat", data / "videos/unposed/colosseum.mp4"),
@@ -67,7 +68,8 @@ def ratios(data: Path, work: Path, before: Path | None = None, only: tuple[str, 
             for version, paths in versions.items():
                 folders = {"NUMBA_CACHE_DIR": str(work / version / "kernels")}
                 cache = ("--cache", work / version / "cache") if name == "worlds" else ()
-                costs.append(command(*words, *cache, "--out", work / version / name, **paths, **folders))
+                out = () if name == "clip" else ("--out", work / version / name)
+                costs.append(command(*words, *cache, *out, **paths, **folders))
                 if name == "demo":  # Camera recovery has kernels too.
                     command(*jobs["phone"], "--steps", 0, "--out", work / version / "warm", **paths, **folders)
             now, then = costs[0], costs[-1]
@@ -91,6 +93,16 @@ def commands(data: Path, work: Path) -> Rows:
     for views in (2, 24):
         words = "splat", data / "scenes" / "horns", "--views", views, "--steps", 100, "--out", work / f"splat{views}"
         yield row(f"splat, {views} views, 100 steps", *words)
+    for side in (800, 1600):
+        yield row(
+            f"splat, 3 phone photos, --size {side}",
+            "splat",
+            data / "scenes/phone",
+            "--size",
+            side,
+            "--out",
+            work / f"phone{side}",
+        )
     for count in (10_000, 200_000, 2_000_000):
         covis.write_ply(file := work / f"{count}.ply", scene(count))
         yield row(f"export to SPZ, {count:,} Gaussians", "export", file, "--out", file.with_suffix(".spz"))
