@@ -1,6 +1,6 @@
 """One number for a video, to choose among a generator's samples or to train it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -64,11 +64,12 @@ class VideoReward(nn.Module):
         for video, (sequence, pairs) in zip(videos, self._scored(videos, expect, masks), strict=True):
             tied = video[:, 0, 0, 0].sum() * 0.0  # So that backward() works even when the video has failed.
             shares = tied.new_tensor([found.pair.weight for found in pairs], dtype=torch.float32)
-            parts = [tied + (1 if sequence.failure else self._pair_loss(video, found)) for found in pairs]
+            frames = video.unbind()  # The gradient of each `video[index]` would be as large as the whole video.
+            parts = [tied + (1 if sequence.failure else self._pair_loss(frames, found)) for found in pairs]
             losses.append((torch.stack(parts) * shares).sum() / shares.sum())
         return torch.stack(losses).mean()
 
-    def _pair_loss(self, video: Float[Tensor, "frames channels height width"], found: Scored) -> Tensor | float:
+    def _pair_loss(self, video: Sequence[Float[Tensor, "channels height width"]], found: Scored) -> Tensor | float:
         pair, size = found.pair, (found.frames[0].width, found.frames[0].height)
         if pair.score is None or found.comparison is None:
             return 1.0
@@ -80,7 +81,7 @@ class VideoReward(nn.Module):
         loss = repair_loss([images[pair.first], images[pair.second]], found.comparison.directions, errors)
         if found.tracks:
             loss = loss + straightening_loss([images[i] for i in found.tracks], np.stack([*found.tracks.values()]))
-        return (pair.collapsed + (1 - pair.collapsed) * loss).to(video.device)
+        return (pair.collapsed + (1 - pair.collapsed) * loss).to(video[0].device)
 
     def _scored(
         self, videos: Videos, expect: Expected, masks: Masks | None
