@@ -103,6 +103,7 @@ def bonsai(run: Runs) -> None:
 
 def paper_ablation(run: Runs) -> None:
     fern = partial(run, "fern", 3, "--size", 252, "--steps", 3000, "--lpips", "--recipe", "comapgs")
+    fern = partial(fern, "--depths", stand_in(run, "fern"))
     for cloud, loss in product((["multi-view", "single-view"], ["single-view"], []), (["proximity"], [])):
         fern(*(["--without", *cloud, *loss] if cloud + loss else []))
 

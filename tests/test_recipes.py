@@ -23,6 +23,7 @@ from covis.splatting.losses.proximity import Proximity, train_classifier
 from covis.splatting.model import GaussianModel
 from covis.splatting.pseudo import pseudo_cameras
 from covis.splatting.recipe import Step
+from covis.splatting.recipes.choice import RecipeChoice
 from covis.splatting.strategies.copruning import CoPruning
 from covis.splatting.strategies.densification import Densification
 from covis.splatting.training_data import TrainingData
@@ -155,6 +156,12 @@ def test_each_part_of_the_comap_start_adds_points(training_data):
         return lone[rows, columns].sum()
 
     assert in_lone_regions(full) - in_lone_regions(multi) > 0.6 * lone.sum() / 9
+
+
+def test_comapgs_seeds_lone_regions_only_from_a_depth_prior(training_data):
+    choice = RecipeChoice("comapgs", None, (), (), False)
+    assert choice(training_data).init == ComapInit(single_view=False)
+    assert choice(replace(training_data, depth_model=object())).init == ComapInit(single_view=True)
 
 
 def test_the_proximity_loss_pulls_towards_the_cloud_with_the_papers_weights(training_data):

@@ -59,5 +59,5 @@ class RecipeChoice:
         if self.name == "fast":
             return fast(data, self.without)
         if self.resolved_host:
-            return comapgs(_PLAIN[self.resolved_host](data), self.without)
+            return comapgs(data, _PLAIN[self.resolved_host](data), self.without)
         return _PLAIN[self.name](data)

@@ -67,10 +67,12 @@ def corgs(data: TrainingData) -> Recipe:
     )
 
 
-def comapgs(host: Recipe, without: Collection[str]) -> Recipe:
+def comapgs(data: TrainingData, host: Recipe, without: Collection[str]) -> Recipe:
+    """The regions that one view sees are seeded only from a depth prior: the host's own growth beats a guess there."""
+    informed = data.depth_model is not None or any(view.frame.depth is not None for view in data.views)
     proximity = Proximity("inside-weight" not in without, "outside-weight" not in without)
     return replace(
         host,
-        init=ComapInit("multi-view" not in without, "single-view" not in without),
+        init=ComapInit("multi-view" not in without, informed and "single-view" not in without),
         losses=[*host.losses, *([] if "proximity" in without else [proximity])],
     )
