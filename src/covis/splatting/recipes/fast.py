@@ -39,7 +39,7 @@ def fast(data: TrainingData, without: Collection[str]) -> Recipe:
     most = round(growing(90_000, 210_000, 300_000) * max(size, 1))
     return Recipe(
         init=DenseInit(round(growing(45_000, 130_000, 190_000)), "single-view" not in without),
-        steps=round(growing(800, 1560, 1950)),
+        steps=round(np.interp(views, (3, 12, 24, 48), (800, 1126, 1380, 1800))),
         rates={"means": by_views(0.78, 0.36) * data.pixel_size, **rates},
         final_rate_shares={"means": 0.1, "log_scales": 0.15, "sh_dc": 0.3},
         betas=(0.8, by_views(0.98, 0.995)),
