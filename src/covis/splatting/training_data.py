@@ -40,6 +40,10 @@ class TrainingData:
         pairs = zip(self.views, self.depths, strict=True)
         return [view.frame.name for view, found in pairs if np.isnan(found.depth).all()]
 
+    def has_depth_prior(self, view: View) -> bool:
+        """Whether its depth was given, or a model estimates it."""
+        return view.frame.depth is not None or self.depth_model is not None
+
     @property
     def cameras(self) -> list[Camera]:
         return [view.camera for view in self.views]

@@ -51,10 +51,8 @@ class Weighed:
     def depths(self, stereo: Stereo) -> list[DepthMap]:
         """A straightened view is still a little out of place, so the others' depths are found without it."""
         views = self.believed()
-        depths, firm = (
-            posed_depths(stereo, views, self.matches),
-            [i for i in range(len(views)) if i not in self.straightened],
-        )
+        depths = posed_depths(stereo, views, self.matches)
+        firm = [index for index in range(len(views)) if index not in self.straightened]
         if _FEWEST_FIRM <= len(firm) < len(views):
             with suppress(CovisError):  # They may overlap only by way of the others.
                 alone = posed_depths(stereo, [views[i] for i in firm], self.matches and among(self.matches, firm))

@@ -56,7 +56,7 @@ def _lift_view(data: TrainingData, depths: Sequence[Plane], index: int, spacing:
         chosen &= ~(same & inside(there, *depths[other].shape))
     # Faint Gaussians, with the guesses scattered along their rays, leave training a choice of depths.
     guessed = np.isnan(sample(found.depth, pixels, nearest=True))
-    informed = view.frame.depth is not None or data.depth_model is not None
+    informed = data.has_depth_prior(view)
     scatter = np.random.default_rng(index).normal(0, _INFORMED_SCATTER if informed else _SCATTER, depth.shape)
     depth, camera = depth * np.exp(guessed * scatter), view.camera.resized(*size)
     image = cv2.resize(view.frame.array(), size, interpolation=cv2.INTER_AREA)

@@ -69,7 +69,7 @@ def corgs(data: TrainingData) -> Recipe:
 
 def comapgs(data: TrainingData, host: Recipe, without: Collection[str]) -> Recipe:
     """The regions that one view sees are seeded only from a depth prior: the host's own growth beats a guess there."""
-    informed = data.depth_model is not None or any(view.frame.depth is not None for view in data.views)
+    informed = any(map(data.has_depth_prior, data.views))
     proximity = Proximity("inside-weight" not in without, "outside-weight" not in without)
     return replace(
         host,
